@@ -1,0 +1,28 @@
+"""Data quality as a Dagster code location."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dq_assets.model.errors import BlockedError, DataError, DqError, RuleError
+
+if TYPE_CHECKING:
+    from dq_assets.api.check import check
+    from dq_assets.api.project import Project
+    from dq_assets.defs.builders import table
+    from dq_assets.defs.definitions import build_definitions
+
+__all__ = ["BlockedError", "DataError", "DqError", "Project", "RuleError", "build_definitions", "check", "table"]
+
+# Loaded on first use: `dq --help` should not pay for DuckDB, nor `dq check` for Dagster.
+_HOMES = {
+    "check": "api.check",
+    "Project": "api.project",
+    "table": "defs.builders",
+    "build_definitions": "defs.definitions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dq_assets' has no attribute {name!r}")
+    return getattr(import_module(f"dq_assets.{_HOMES[name]}"), name)

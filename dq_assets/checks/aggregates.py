@@ -1,0 +1,79 @@
+"""One number about many rows."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, model_validator
+from sqlglot import exp
+
+from dq_assets.checks.bounds import Bounds
+from dq_assets.model import sql
+from dq_assets.model.check import TableCheck, Verdict
+from dq_assets.model.masking import show_measure
+from dq_assets.model.measure import Aggregate, Count, Measure
+from dq_assets.model.result import Status
+from dq_assets.model.scope import Scope
+from dq_assets.model.user_sql import SqlExpression, UserSql
+
+WAITING = "waits until the partition has closed"
+
+
+def _aggregates(metric: UserSql) -> UserSql:
+    # sqlglot does not know every aggregate by name, so an unknown function may be one.
+    if not metric.tree.find(exp.AggFunc, exp.Anonymous) or metric.tree.find(exp.Window):
+        raise ValueError(f'"{metric}" is not an aggregate; write it like SUM(amount)')
+    return metric
+
+
+Metric = Annotated[SqlExpression, AfterValidator(_aggregates), Field(description="Any SQL aggregate.")]
+
+
+def judge_value(bounds: Bounds, subject: str, value: object, scope: Scope, query: exp.Expr) -> Verdict:
+    zone = scope.table.zone
+    status = Status.of(not bounds.too_low(value, zone) and not bounds.too_high(value, zone))
+    message = f"{subject} is {show_measure(value)}; expected {bounds.describe(subject)}"
+    if status is Status.FAIL and scope.still_filling and not bounds.too_high(value, zone):
+        return Verdict(
+            Status.SKIPPED, f"{subject} is {show_measure(value)} so far; the minimum {WAITING}", value, query
+        )
+    return Verdict(status, message, value, query)
+
+
+class RowCount(Bounds, TableCheck):
+    """The number of rows is within the bounds."""
+
+    kind = "row_count"
+    dimension = "completeness"
+    judges_whole_table = True
+
+    @model_validator(mode="after")
+    def _counts(self) -> Self:
+        return self.require_counts()
+
+    def expected(self) -> str:
+        return self.describe("row count")
+
+    def measures(self, scope: Scope) -> Mapping[str, Measure]:
+        return {"rows": Count(scope.unfiltered, scope.where or exp.true())}
+
+    def judge(self, values: Mapping[str, Any], scope: Scope) -> Verdict:
+        return judge_value(self, "row count", values["rows"], scope, scope.rows.select(sql.count()))
+
+
+class AggregateWithin(Bounds, TableCheck):
+    """The aggregate is within the bounds. NULL or NaN fails."""
+
+    kind = "aggregate"
+    dimension = "validity"
+
+    metric: Metric
+
+    def expected(self) -> str:
+        return self.describe(str(self.metric))
+
+    def measures(self, scope: Scope) -> Mapping[str, Measure]:
+        return {"value": Aggregate(scope.rows, scope.bind(self.metric))}
+
+    def judge(self, values: Mapping[str, Any], scope: Scope) -> Verdict:
+        query = scope.rows.select(scope.bind(self.metric))
+        return judge_value(self, str(self.metric), values["value"], scope, query)

@@ -1,0 +1,78 @@
+"""A lower and an upper bound, shared by the kinds that take `min` and `max`."""
+
+import operator
+from contextlib import suppress
+from datetime import date, tzinfo
+from decimal import Decimal
+from typing import Any, Self
+
+import pyarrow as pa
+from pydantic import Field, model_validator
+from sqlglot import exp
+
+from dq_assets.model import sql
+from dq_assets.model.errors import DataError
+from dq_assets.model.literals import beyond, read_as
+from dq_assets.model.relation import Column
+from dq_assets.model.values import Quoted, Strict, Typed, parse_number
+
+
+class Bounds(Strict):
+    min: Typed | None = Field(None, description="The least value that passes.")
+    max: Typed | None = Field(None, description="The greatest value that passes.")
+    strict_min: bool = Field(False, description="`min` itself fails.")
+    strict_max: bool = Field(False, description="`max` itself fails.")
+
+    @model_validator(mode="after")
+    def _can_fail_and_pass(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("it has no bound, so it could never fail; give min, max or both")
+        for read in (parse_number, date.fromisoformat):
+            backwards = False
+            with suppress(ValueError):
+                backwards = operator.gt(read(str(self.min)), read(str(self.max)))
+            if backwards and not isinstance(self.min, Quoted):
+                raise ValueError(f"min {self.min} is above max {self.max}, so it could never pass; swap them")
+        return self
+
+    def require_counts(self) -> Self:
+        """For kinds whose bounds are counts of something."""
+        numbers = [parse_number(bound) for bound in (self.min, self.max) if bound is not None]
+        if any(number < 0 for number in numbers):
+            raise ValueError("a count cannot be negative; give 0 or more")
+        return self
+
+    def describe(self, subject: str) -> str:
+        above, below = (">" if self.strict_min else ">="), ("<" if self.strict_max else "<=")
+        if self.max is None:
+            return f"{subject} {above} {self.min}"
+        if self.min is None:
+            return f"{subject} {below} {self.max}"
+        if self.min == self.max and not (self.strict_min or self.strict_max):
+            return f"{subject} = {self.min}"
+        return f"{self.min} {'<' if self.strict_min else '<='} {subject} {below} {self.max}"
+
+    def outside(self, column: Column, zone: tzinfo) -> exp.Expr:
+        sides = ((self.min, False, self.strict_min), (self.max, True, self.strict_max))
+        past = [beyond(column, text, zone, upper=up, strict=strict) for text, up, strict in sides if text is not None]
+        return sql.any_of(*past, column.is_nan)
+
+    def too_low(self, value: object, zone: tzinfo) -> bool:
+        """NULL and NaN are outside any bounds."""
+        if value is None or value != value:
+            return True
+        return self.min is not None and _past(value, self.min, zone, operator.le if self.strict_min else operator.lt)
+
+    def too_high(self, value: object, zone: tzinfo) -> bool:
+        if value is None or value != value or self.max is None:
+            return False
+        return _past(value, self.max, zone, operator.ge if self.strict_max else operator.gt)
+
+
+def _past(value: Any, bound: str, zone: tzinfo, compare: Any) -> bool:
+    if isinstance(value, str) and not isinstance(bound, Quoted):
+        with suppress(ValueError):
+            parse_number(bound)
+            raise DataError(f'the result is text; cast it to a number, or quote "{bound}" to compare as text')
+    type_ = pa.int64() if isinstance(value, int | Decimal) and not isinstance(value, bool) else pa.scalar(value).type
+    return bool(compare(value, read_as(bound, type_, zone)))

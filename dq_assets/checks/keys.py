@@ -1,0 +1,78 @@
+"""Keys that must not repeat, and keys that must exist elsewhere."""
+
+from dataclasses import replace
+from typing import Self
+
+from pydantic import AliasChoices, Field, model_validator
+
+from dq_assets.model import keys, sql
+from dq_assets.model.check import RowCheck, RowTest
+from dq_assets.model.measure import ContainedKey, UniqueKey
+from dq_assets.model.scope import Scope
+from dq_assets.model.values import Columns, TableName
+
+
+class Unique(RowCheck):
+    """No two rows share the key, in the batch or among the rows that remain. Keys with a NULL part are left out."""
+
+    kind = "unique"
+    dimension = "uniqueness"
+    shorthand = "columns"
+
+    columns: Columns = Field(validation_alias=AliasChoices("columns", "column"))
+
+    def expected(self) -> str:
+        return f"{', '.join(self.columns)} unique"
+
+    def test(self, scope: Scope) -> RowTest:
+        key = scope.rows.columns(self.columns)
+        peers = scope.peers(self.columns)
+        repeated = keys.repeated(key, scope.rows, peers.filter(scope.where))
+        return RowTest(repeated, keys.complete(key), key, UniqueKey(peers, key))
+
+
+class PrimaryKey(Unique):
+    """The key is unique, and no part of it is NULL."""
+
+    kind = "primary_key"
+
+    def expected(self) -> str:
+        return f"{super().expected()} and not null"
+
+    def test(self, scope: Scope) -> RowTest:
+        unique = super().test(scope)
+        missing = [sql.any_of(sql.is_null(part.sql), part.is_nan) for part in unique.columns]
+        return replace(unique, failing=sql.any_of(*missing, unique.failing), judged=sql.all_of())
+
+
+class References(RowCheck):
+    """The key exists in the other table."""
+
+    kind = "references"
+    dimension = "consistency"
+
+    columns: Columns = Field(validation_alias=AliasChoices("columns", "column"))
+    table: TableName
+    to: Columns | None = Field(None, description="The other table's columns; by default the same names.")
+
+    @model_validator(mode="after")
+    def _same_length(self) -> Self:
+        if self.to and len(self.to) != len(self.columns):
+            raise ValueError(f"to names {len(self.to)} columns for a key of {len(self.columns)}; give one for each")
+        return self
+
+    def expected(self) -> str:
+        return f"{', '.join(self.columns)} in {self.table} ({', '.join(self.to or self.columns)})"
+
+    def identity(self) -> list[str]:
+        return [name.lower() for name in (self.table, *(self.to or self.columns))]
+
+    def tables(self) -> list[str]:
+        return [self.table]
+
+    def test(self, scope: Scope) -> RowTest:
+        key = scope.rows.columns(self.columns)
+        parent = scope.other(self.table)
+        parent_key = parent.columns(self.to or self.columns)
+        orphan = sql.negate(keys.found_in(key, parent, parent_key))
+        return RowTest(orphan, keys.complete(key), key, ContainedKey(scope.unfiltered, key, parent, parent_key))

@@ -1,0 +1,96 @@
+"""The length and form of text."""
+
+import re
+from typing import Annotated, Literal, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import AfterValidator, Field, model_validator
+from sqlglot import exp
+
+from dq_assets.checks.bounds import Bounds
+from dq_assets.model import sql
+from dq_assets.model.check import RowCheck, RowTest
+from dq_assets.model.errors import DataError
+from dq_assets.model.relation import Column
+from dq_assets.model.scope import Scope
+from dq_assets.model.types import is_exact_number, is_text, sql_type, type_name
+from dq_assets.model.values import AnyCase, Text
+
+_LEAP_YEAR = r"(?:\d\d(?:0[48]|[2468][048]|[13579][26])|(?:[02468][048]|[13579][26])00)"
+_LABEL = r"[\p{L}\p{N}](?:[\p{L}\p{N}-]*[\p{L}\p{N}])?"
+_ATOM = r"[\p{L}\p{N}!#$%&'*+/=?^_`{|}~-]+"
+FORMATS = {
+    "uuid": r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
+    "email": rf"{_ATOM}(?:\.{_ATOM})*@{_LABEL}(?:\.{_LABEL})+",
+    "iso_date": r"\d{4}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
+    rf"|{_LEAP_YEAR}-02-29",
+}
+
+
+def as_text(column: Column) -> exp.Expr:
+    """Only for types that every engine spells the same way."""
+    if is_text(column.type):
+        return column.sql
+    if is_exact_number(column.type) or pa.types.is_date(column.type) or pa.types.is_null(column.type):
+        return sql.cast(column.sql, sql_type(pa.string()))
+    raise DataError(f'"{column.name}" is {type_name(column.type)}, not text; use range or expression for it')
+
+
+def portable_regex(pattern: str) -> str:
+    """Accept only what means the same on every engine: RE2's syntax, without POSIX classes."""
+    if re.search(r"\[:\^?[a-z]+:\]", pattern):
+        raise ValueError(r"classes like [[:alpha:]] differ between engines; write [A-Za-z] or \p{L}")
+    try:
+        pc.match_substring_regex(pa.array([""]), pattern)
+    except pa.ArrowInvalid as error:
+        raise ValueError(f"{error}; RE2 syntax is accepted, which has no look-around or back-references") from None
+    return pattern
+
+
+class Length(Bounds, RowCheck):
+    """The number of characters is within the bounds."""
+
+    kind = "length"
+    dimension = "validity"
+
+    column: Text
+
+    @model_validator(mode="after")
+    def _counts(self) -> Self:
+        return self.require_counts()
+
+    def expected(self) -> str:
+        return self.describe(f"length({self.column})")
+
+    def test(self, scope: Scope) -> RowTest:
+        column = scope.rows.column(self.column)
+        length = Column(column.name, pa.int64(), exp.Length(this=as_text(column).copy()))
+        return RowTest(self.outside(length, scope.table.zone), sql.not_null(column.sql), [column])
+
+
+class Matches(RowCheck):
+    """The whole value matches."""
+
+    kind = "matches"
+    dimension = "validity"
+
+    column: Text
+    regex: Annotated[Text, AfterValidator(portable_regex)] | None = Field(None, description="In RE2 syntax.")
+    format: Annotated[Literal["uuid", "email", "iso_date"], AnyCase] | None = None
+
+    @model_validator(mode="after")
+    def _one_pattern(self) -> Self:
+        if (self.regex is None) == (self.format is None):
+            raise ValueError("give either regex or format")
+        return self
+
+    def expected(self) -> str:
+        return f"{self.column} matches {self.format or self.regex}"
+
+    def test(self, scope: Scope) -> RowTest:
+        column = scope.rows.column(self.column)
+        # Unlike $, \z does not match before a final newline on any engine.
+        whole = sql.literal(rf"\A(?:{FORMATS[self.format] if self.format else self.regex})\z")
+        matches = exp.RegexpLike(this=as_text(column).copy(), expression=whole)
+        return RowTest(sql.negate(matches), sql.not_null(column.sql), [column])

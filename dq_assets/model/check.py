@@ -1,0 +1,104 @@
+"""What every kind of check is. A check asks for measures and judges them; it never runs a query."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from sqlglot import exp
+
+from dq_assets.model.measure import ContainedKey, Measure, UniqueKey
+from dq_assets.model.relation import Column
+from dq_assets.model.result import Status
+from dq_assets.model.user_sql import UserSql
+from dq_assets.model.values import Strict
+
+if TYPE_CHECKING:
+    from dq_assets.model.scope import Scope
+
+Dimension = Literal["completeness", "validity", "uniqueness", "consistency", "timeliness"]
+Extent = Literal["batch", "partition", "table"]
+
+
+@dataclass(frozen=True)
+class RowTest:
+    """A row rule as one predicate. The count, the sample, the quarantine and the query all come from it."""
+
+    # Only asked of judged rows.
+    failing: exp.Expr
+    # The rows that the rule has an opinion on. The others hold a NULL, and pass unless `nulls: fail`.
+    judged: exp.Expr = field(default_factory=exp.true)
+    # What a sample shows.
+    columns: Sequence[Column] = ()
+    claim: UniqueKey | ContainedKey | None = None
+    # Further counts for the details, by name.
+    parts: Mapping[str, exp.Expr] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Values in `observed` and `sample` are in the clear; the audit masks them. `message` must hold none."""
+
+    status: Status
+    message: str
+    observed: object = None
+    query: exp.Expr | None = None
+    failing_rows: int | None = None
+    checked_rows: int | None = None
+    sample: Sequence[Mapping[str, object]] = ()
+    # Columns of the sample that hold counts or sums, not cell values.
+    measured_columns: tuple[str, ...] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Check(Strict, ABC):
+    """The options of one kind. Its docstring and fields are the reference page and the editor's schema."""
+
+    kind: ClassVar[str]
+    dimension: ClassVar[Dimension]
+    # The field that `kind: value` sets.
+    shorthand: ClassVar[str | None] = None
+
+    @abstractmethod
+    def expected(self) -> str:
+        """What holds when it passes, such as `amount >= 0`."""
+
+    def column_names(self) -> tuple[str, ...]:
+        """The columns that it names directly."""
+        one = getattr(self, "column", None)
+        return (one,) if one else tuple(getattr(self, "columns", None) or ())
+
+    def user_sql(self) -> list[UserSql]:
+        return [value for _, value in self if isinstance(value, UserSql)]
+
+    def identity(self) -> list[str]:
+        """What, besides its columns, tells it from another rule of its kind. Never a threshold."""
+        return [written.tree.sql("duckdb", normalize=True) for written in self.user_sql()]
+
+    def tables(self) -> list[str]:
+        """The other tables that it reads."""
+        return [name for written in self.user_sql() for name in written.tables()]
+
+    def written_values(self) -> tuple[str, ...]:
+        """Cell values that stand in the rule itself, and so need no mask."""
+        return ()
+
+
+class RowCheck(Check):
+    @abstractmethod
+    def test(self, scope: "Scope") -> RowTest: ...
+
+
+class TableCheck(Check):
+    # Whether it judges an unpartitioned table whole, and not just its new rows.
+    judges_whole_table: ClassVar[bool] = False
+    # Whether it judges the write itself, once, however many partitions that touches.
+    judges_write: ClassVar[bool] = False
+    # Whether its verdict belongs to no partition, as that on a schema does.
+    about_whole_table: ClassVar[bool] = False
+
+    @abstractmethod
+    def measures(self, scope: "Scope") -> Mapping[str, Measure]: ...
+
+    @abstractmethod
+    def judge(self, values: Mapping[str, Any], scope: "Scope") -> Verdict: ...

@@ -1,0 +1,71 @@
+"""The errors that users see. Each message says where, what, and what to do."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+class DqError(Exception):
+    """A failure with a message fit to show as it is."""
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    file: str
+    line: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    place: Place
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}"
+
+
+class RuleError(DqError):
+    """Rule files or settings that cannot be used, with every problem found."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(sorted(set(problems)))
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+    def __reduce__(self) -> tuple[type["RuleError"], tuple[tuple[Problem, ...]]]:
+        return RuleError, (self.problems,)
+
+
+class DataError(DqError):
+    """Data that is missing, unreadable, or does not fit the request."""
+
+
+class EngineError(DataError):
+    """A query failed. Cell values in the message are already masked."""
+
+
+class StoreError(DqError):
+    """The store is missing or unreachable, so the gate is shut."""
+
+
+class BlockedError(DqError):
+    """A hold stops this read or build."""
+
+
+class CommitConflictError(DqError):
+    """The table changed after the audit read it. Nothing was committed."""
+
+
+def suggestion(word: str, known: Iterable[str], most_listed: int = 40) -> str:
+    """The end of a message about an unknown name: the likely one, or the choices."""
+    by_folded = {name.lower(): name for name in known}
+    if close := get_close_matches(word.lower()[:200], by_folded, n=1):
+        return f'did you mean "{by_folded[close[0]]}"?'
+    names = sorted(by_folded.values())
+    more = f" and {len(names) - most_listed} more" if len(names) > most_listed else ""
+    return f"accepted: {', '.join(names[:most_listed])}{more}" if names else "none is known"

@@ -1,0 +1,99 @@
+"""Which tables, and which of their partitions, are built from which."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+
+from dq_assets.model.partition import Partition
+from dq_assets.model.table import Dependency, TableSpec
+
+_INSTANT = timedelta(microseconds=1)
+
+
+@dataclass(frozen=True)
+class Edge:
+    parent: str
+    child: str
+    window: timedelta | None = None
+
+
+class Lineage:
+    """Names are matched without regard to case, and returned as the catalogue spells them."""
+
+    def __init__(self, tables: Iterable[TableSpec]) -> None:
+        self._tables = {table.name.lower(): table for table in tables}
+        self._parents: dict[str, list[Edge]] = defaultdict(list)
+        self._children: dict[str, list[Edge]] = defaultdict(list)
+        for table in self._tables.values():
+            for dependency in table.depends_on:
+                self._add(table, dependency)
+
+    def _add(self, child: TableSpec, dependency: Dependency) -> None:
+        parent = self._tables.get(dependency.table.lower())
+        edge = Edge(parent.name if parent else dependency.table, child.name, dependency.window)
+        if parent is not child:
+            self._parents[child.name.lower()].append(edge)
+            self._children[edge.parent.lower()].append(edge)
+
+    def parents(self, table: str) -> list[Edge]:
+        return self._parents.get(table.lower(), [])
+
+    def children(self, table: str) -> list[Edge]:
+        return self._children.get(table.lower(), [])
+
+    def descendants(self, table: str) -> list[str]:
+        """Nearest first. A table in a cycle is its own descendant."""
+        found: dict[str, None] = {}
+        queue = [table]
+        for name in queue:
+            for edge in self.children(name):
+                if edge.child not in found:
+                    found[edge.child] = None
+                    queue.append(edge.child)
+        return list(found)
+
+    def partitions_read(self, edge: Edge, built: Partition | None) -> list[Partition] | None:
+        """The parent's partitions that building one of the child's reads; None for all of them."""
+        parent = self._tables.get(edge.parent.lower())
+        if built is None or parent is None or parent.partition_by is None:
+            return None
+        start, end = _span(built, parent)
+        if edge.window:
+            start = min(start, end - edge.window)
+        return list(parent.partition_by.between(start, end - _INSTANT, parent.zone))
+
+    def partitions_reading(self, edge: Edge, changed: Partition) -> list[Partition]:
+        """The partitions of a partitioned child that read one of the parent's."""
+        child = self._tables[edge.child.lower()]
+        if child.partition_by is None:
+            return []
+        start, end = _span(changed, child)
+        near = child.partition_by.between(start, end + (edge.window or timedelta()), child.zone)
+        return [partition for partition in near if changed in (self.partitions_read(edge, partition) or ())]
+
+    def upstream(self, table: str, built: Partition | None) -> Iterator[tuple[str, list[Partition] | None]]:
+        """Every table that a build rests on, directly or not, with the partitions of it that matter."""
+        seen: set[tuple[str, Partition | None]] = set()
+        queue: list[tuple[str, Partition | None]] = [(table, built)]
+        for name, partition in queue:
+            for edge in self.parents(name):
+                if edge.parent.lower() == table.lower():
+                    continue  # a hold never stops its own repair
+                read = self.partitions_read(edge, partition)
+                steps = [(edge.parent, one) for one in (read if read is not None else [None])]
+                if fresh := [step for step in steps if step not in seen]:
+                    seen.update(fresh)
+                    queue.extend(fresh)
+                    yield edge.parent, read
+
+
+def _span(partition: Partition, other: TableSpec) -> tuple[datetime, datetime]:
+    """Its start and end for another table. Days match by their date, whatever the zones; hours by the instant."""
+    if partition.grain == "hour" or (other.partition_by and other.partition_by.grain == "hour"):
+        return partition.start, partition.end
+    return _wall_clock(partition.start, partition.zone), _wall_clock(partition.end, partition.zone)
+
+
+def _wall_clock(moment: datetime, zone: tzinfo) -> datetime:
+    return moment.astimezone(zone).replace(tzinfo=None)

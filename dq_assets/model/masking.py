@@ -1,0 +1,61 @@
+"""Cell values leave the lake as their shape only: `Ann-42` becomes `Aaa-99`."""
+
+import math
+import re
+import unicodedata
+from datetime import date, time
+from decimal import Decimal
+
+MAX_SHOWN_CHARACTERS = 200
+Json = str | int | float | bool | None
+
+
+def mask(value: object) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return "aaaa"  # its length would give it away
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return "".join(map(_shape, str(value)[:MAX_SHOWN_CHARACTERS]))
+
+
+def _shape(character: str) -> str:
+    if character.isascii() and not character.isalnum():
+        return character
+    if unicodedata.category(character).startswith("N"):
+        return "9"
+    return "A" if character.isupper() else "a"
+
+
+def to_json(value: object) -> Json:
+    """A value in the clear, as strict JSON can hold it."""
+    if isinstance(value, Decimal):
+        value = int(value) if value.is_finite() and value == value.to_integral_value() else float(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(Decimal(value))
+    if value is None or isinstance(value, int | float):
+        return value
+    return value.isoformat() if isinstance(value, date | time) else str(value)[:MAX_SHOWN_CHARACTERS]
+
+
+def without_secrets(text: str) -> str:
+    """Blank the credentials and the query string of any URL in the text."""
+    text = re.sub(r"(?<=://)[^\s/]*@", "***@", text)
+    return re.sub(r"(://[^\s?]*)\?[^\s\"')]*", r"\1?***", text)
+
+
+def is_measured(value: object) -> bool:
+    """Whether a rule's own result is shown. Numbers and times are; text could be a cell."""
+    return value is None or isinstance(value, int | float | Decimal | date)
+
+
+def show_measure(value: object) -> str:
+    """A rule's own result, for a message."""
+    if value is None:
+        return "NULL"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float | Decimal):
+        return f"{value:,}"
+    return str(value if is_measured(value) else mask(value))

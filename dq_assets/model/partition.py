@@ -1,0 +1,147 @@
+"""Partitions: half-open hours, days or months in a table's own zone."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import Annotated, Any, Literal
+
+import pyarrow as pa
+from pydantic import model_validator
+from sqlglot import exp
+
+from dq_assets.model import sql
+from dq_assets.model.errors import DataError
+from dq_assets.model.literals import in_column_terms
+from dq_assets.model.relation import Column, Relation
+from dq_assets.model.types import is_moment, type_name
+from dq_assets.model.values import AnyCase, Duration, Strict, Text
+
+Grain = Literal["hour", "day", "month"]
+# The partition key of an unpartitioned table, and of whatever concerns a table as a whole.
+WHOLE = ""
+
+
+@dataclass(frozen=True, order=True)
+class Partition:
+    start: datetime  # in UTC, where comparisons are not confused by a repeated hour
+    grain: Grain
+    zone: tzinfo
+
+    @classmethod
+    def containing(cls, moment: date, grain: Grain, zone: tzinfo) -> "Partition":
+        if not isinstance(moment, datetime):
+            moment = datetime.combine(moment, time())
+        local = moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+        local = local.replace(minute=0, second=0, microsecond=0)
+        if grain != "hour":
+            local = local.replace(hour=0, fold=0, day=1 if grain == "month" else local.day)
+        return cls(datetime.fromtimestamp(local.timestamp(), UTC), grain, zone)
+
+    @classmethod
+    def from_key(cls, key: str, zone: tzinfo) -> "Partition":
+        """Raises ValueError for text that is no key."""
+        if re.fullmatch(r"\d{4}-\d\d", key):
+            return cls.containing(date.fromisoformat(f"{key}-01"), "month", zone)
+        return cls.containing(datetime.fromisoformat(key), "hour" if len(key) > 10 else "day", zone)
+
+    @property
+    def local_start(self) -> datetime:
+        return self.start.astimezone(self.zone)
+
+    @property
+    def day(self) -> date:
+        return self.local_start.date()
+
+    @property
+    def end(self) -> datetime:
+        if self.grain == "hour":
+            return self.start + timedelta(hours=1)
+        later = self.day + timedelta(days=31 if self.grain == "month" else 1)
+        return Partition.containing(later, self.grain, self.zone).start
+
+    @property
+    def key(self) -> str:
+        if self.grain == "hour":
+            return self.local_start.isoformat(timespec="minutes")
+        return self.day.isoformat()[: 7 if self.grain == "month" else 10]
+
+    def __str__(self) -> str:
+        return self.key
+
+    def following(self) -> "Partition":
+        return Partition(self.end, self.grain, self.zone)
+
+    def bounds(self, type_: pa.DataType) -> tuple[date, date]:
+        """The first value in the partition and the first after it, as a column of this type holds them."""
+        low, high = (in_column_terms(moment, type_, self.zone) for moment in (self.start, self.end))
+        if self.grain == "hour" and not type_.tz:
+            return low, low + timedelta(hours=1)  # a wall clock may show the same time an hour later
+        return (self.start, self.end) if pa.types.is_timestamp(type_) and type_.tz else (low, high)
+
+
+def key_of(partition: Partition | None) -> str:
+    return partition.key if partition else WHOLE
+
+
+def label(table: str, key: str) -> str:
+    return f"{table} {key}".rstrip()
+
+
+class Partitioning(Strict):
+    column: Text
+    grain: Annotated[Grain, AnyCase] = "day"
+    settle: Duration = timedelta()
+    start: date | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_column(cls, value: Any) -> Any:
+        return {"column": value} if isinstance(value, str) else value
+
+    def column_of(self, rows: Relation) -> Column:
+        column = rows.column(self.column)
+        if not is_moment(column.type) or (self.grain == "hour" and pa.types.is_date(column.type)):
+            wanted = "a timestamp" if self.grain == "hour" else "a date or a timestamp"
+            raise DataError(
+                f'{rows.name} is partitioned by "{column.name}", which is {type_name(column.type)}; cast it to {wanted}'
+            )
+        return column
+
+    def contains(self, rows: Relation, *partitions: Partition) -> exp.Expr:
+        column = self.column_of(rows)
+        spans: list[list[date]] = []
+        for low, high in (partition.bounds(column.type) for partition in sorted(partitions)):
+            if spans and spans[-1][1] == low:
+                spans[-1][1] = high
+            else:
+                spans.append([low, high])
+        if len(spans) > 50:  # scattered partitions would make a tree too deep for an engine to parse
+            starts = [sql.literal(partition.bounds(column.type)[0]) for partition in partitions]
+            return sql.is_in(self.start_of(rows), starts)
+        return sql.any_of(
+            *[
+                sql.all_of(
+                    sql.compare(column.sql, exp.GTE, sql.literal(low)),
+                    sql.compare(column.sql, exp.LT, sql.literal(high)),
+                )
+                for low, high in spans
+            ]
+        )
+
+    def start_of(self, rows: Relation) -> exp.Expr:
+        """Where each row's partition starts."""
+        column = self.column_of(rows)
+        if self.grain == "hour" and column.type.tz:
+            # DATE_TRUNC goes by the wall clock, and would merge the two hours that repeat when clocks go back.
+            minutes = sql.call("to_minutes", sql.call("minute", column.sql))
+            seconds = sql.call("to_microseconds", sql.call("microsecond", column.sql))
+            return sql.compare(sql.compare(column.sql, exp.Sub, minutes), exp.Sub, seconds)
+        return exp.TimestampTrunc(this=column.sql.copy(), unit=exp.var(self.grain.upper()))
+
+    def between(self, first: date, last: date, zone: tzinfo) -> Iterator[Partition]:
+        """The partitions from the one that holds `first` to the one that holds `last`."""
+        partition, final = (Partition.containing(moment, self.grain, zone) for moment in (first, last))
+        while partition <= final:
+            yield partition
+            partition = partition.following()

@@ -1,0 +1,223 @@
+"""Rows that an engine can read, described but not loaded."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any, Protocol, Self
+
+import pyarrow as pa
+from sqlglot import exp
+
+from dq_assets.model import sql
+from dq_assets.model.errors import DataError, suggestion
+from dq_assets.model.types import find_field, is_exact_number, sql_type, storable
+
+FILE_COLUMN = "_dq_file"
+_numbers = count(1)
+
+
+@dataclass(frozen=True)
+class ColumnStatistics:
+    """Only what is exact; anything else is None."""
+
+    nulls: int | None = None
+    min: Any = None
+    max: Any = None
+
+
+def has_exact_bounds(type_: pa.DataType) -> bool:
+    """Bounds of text are cut short, those of floats leave NaN out, and Python has no nanoseconds."""
+    if pa.types.is_timestamp(type_):
+        return bool(type_.unit != "ns")
+    return is_exact_number(type_) or bool(pa.types.is_date32(type_))
+
+
+def combined(parts: Iterable[tuple[int, ColumnStatistics]]) -> ColumnStatistics:
+    """One column's statistics over many files, from each file's row count and statistics."""
+    filled = [(rows, part) for rows, part in parts if rows]
+    counted = [part.nulls for _, part in filled if part.nulls is not None]
+    nulls = sum(counted) if len(counted) == len(filled) else None
+    valued = [part for rows, part in filled if part.nulls != rows]
+    if not valued or any(part.min is None or part.max is None for part in valued):
+        return ColumnStatistics(nulls)
+    return ColumnStatistics(nulls, min(part.min for part in valued), max(part.max for part in valued))
+
+
+class Statistics(Protocol):
+    @property
+    def rows(self) -> int: ...
+
+    def column(self, name: str) -> ColumnStatistics: ...
+
+
+class Attachment:
+    """Something that a SQL tree refers to and an engine must set up first. Copies of a tree share it."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def attach_to(self, node: exp.Expr) -> exp.Expr:
+        node.meta["attachment"] = self
+        return node
+
+
+def attachment(node: exp.Expr) -> Attachment | None:
+    found: Attachment | None = node.meta_get("attachment")
+    return found
+
+
+def fresh_name() -> str:
+    return f"_dq_{next(_numbers)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Attachment):
+    """A leaf of a SQL tree."""
+
+    # How a person would name these rows in a query of their own.
+    origin: exp.Expr
+
+
+@dataclass(frozen=True, eq=False)
+class ParquetFiles(Input):
+    paths: Sequence[str]
+    # Columns are then matched by the field ids in this schema, which survive renames, and not by name.
+    field_ids: pa.Schema | None = None
+    with_file_column: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Frame(Input):
+    table: pa.Table
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(Input):
+    """Rows that the engine cannot reach by itself."""
+
+    schema: pa.Schema
+    batches: Callable[[], Iterable[pa.RecordBatch]]
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(Input):
+    """A query over other inputs, which is shown as its origin and not as its working."""
+
+    query: exp.Expr
+
+
+def leaf(source: Input) -> exp.Expr:
+    return source.attach_to(exp.Table(this=sql.identifier(fresh_name())))
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: pa.DataType
+    sql: exp.Expr
+
+    @property
+    def is_float(self) -> bool:
+        return bool(pa.types.is_floating(self.type))
+
+    @property
+    def is_nan(self) -> exp.Expr:
+        return exp.IsNan(this=self.sql.copy()) if self.is_float else exp.false()
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    name: str
+    tree: exp.Expr  # a leaf or a query
+    schema: pa.Schema
+    statistics: Statistics | None = None
+    _filtered: dict[exp.Expr, "Relation"] = field(default_factory=dict, init=False, repr=False)
+
+    def aliased(self, alias: str | None = None) -> exp.Expr:
+        return aliased(self.tree, alias or self.name.rpartition(".")[2])
+
+    def select(self, *values: exp.Expr, where: exp.Expr | None = None) -> exp.Select:
+        return sql.select(*values, source=self.aliased(), where=where)
+
+    def filter(self, condition: exp.Expr | None) -> "Relation":
+        """Equal filters give the same relation, so that measures on it share a scan."""
+        if condition is None or condition == exp.true():
+            return self
+        if condition not in self._filtered:
+            self._filtered[condition.copy()] = Relation(self.name, self.select(where=condition), self.schema)
+        return self._filtered[condition]
+
+    def project(self, schema: pa.Schema, computed: Mapping[str, exp.Expr] | None = None) -> "Relation":
+        """These rows under another schema: columns match by name, are cast, and are NULL where missing."""
+        values = []
+        for wanted in schema:
+            have = find_field(self.schema, wanted.name)
+            value = (computed or {}).get(wanted.name) or (sql.column(have.name) if have else exp.Null())
+            if have is None or have.type != wanted.type:
+                value = sql.cast(value, sql_type(wanted.type))
+            values.append(value if value == sql.column(wanted.name) else sql.named(value, wanted.name))
+        if all(isinstance(value, exp.Column) for value in values) and schema.names == self.schema.names:
+            return self
+        return Relation(self.name, self.select(*values), schema)
+
+    def union(self, other: "Relation") -> "Relation":
+        """Both, under this relation's schema."""
+        tree = exp.Union(this=self.select(), expression=other.project(self.schema).select(), distinct=False)
+        return Relation(self.name, tree, self.schema)
+
+    def shown_as(self, origin: exp.Expr) -> "Relation":
+        return replace(self, tree=leaf(Derived(origin, self.select())))
+
+    def column(self, name: str) -> Column:
+        """A column really named `geo.zip` wins over the field `zip` of a struct `geo`."""
+        path = _path(self.schema, name)
+        if path is None:
+            raise DataError(f'{self.name} has no column "{name}"; {suggestion(name, self.schema.names)}')
+        value: exp.Expr = sql.column(path[0].name)
+        for member in path[1:]:
+            value = exp.Dot(this=exp.Paren(this=value), expression=sql.identifier(member.name))
+        type_ = path[-1].type
+        return Column(
+            ".".join(f.name for f in path), storable(type_) if pa.types.is_dictionary(type_) else type_, value
+        )
+
+    def columns(self, names: Iterable[str]) -> list[Column]:
+        return [self.column(name) for name in names]
+
+
+def _path(fields: pa.Schema | pa.StructType, name: str) -> list[pa.Field] | None:
+    if found := find_field(fields, name):
+        return [found]
+    for parent in fields:
+        inside = pa.types.is_struct(parent.type) and name.lower().startswith(f"{parent.name.lower()}.")
+        if inside and (rest := _path(parent.type, name[len(parent.name) + 1 :])):
+            return [parent, *rest]
+    return None
+
+
+def aliased(tree: exp.Expr, alias: str) -> exp.Expr:
+    """A leaf or a query, ready to stand after FROM."""
+    if not isinstance(tree, exp.Table):
+        return sql.subquery(tree, alias)
+    table = tree.copy()
+    table.set("alias", exp.TableAlias(this=sql.identifier(alias)))
+    return table
+
+
+def as_written(tree: exp.Expr) -> exp.Expr:
+    """The tree with each leaf named as a person would name it."""
+    shown = exp.Paren(this=tree.copy())
+    for table in list(shown.find_all(exp.Table)):
+        if isinstance(source := attachment(table), Input):
+            origin = as_written(source.origin)
+            if alias := table.args.get("alias"):
+                origin = aliased(origin, table.alias)
+                origin.set("alias", alias.copy())
+            table.replace(origin)
+    written: exp.Expr = shown.this
+    return written
+
+
+def empty(name: str, schema: pa.Schema) -> Relation:
+    nulls = [sql.named(sql.cast(exp.Null(), sql_type(field.type)), field.name) for field in schema]
+    return Relation(name, exp.Select(expressions=nulls).where(exp.false()), schema)

@@ -1,0 +1,83 @@
+"""What rules found."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from dq_assets.model.masking import Json
+from dq_assets.model.partition import WHOLE
+from dq_assets.model.severity import Severity
+
+
+class Status(StrEnum):
+    SKIPPED = "skipped"
+    PASS = "pass"
+    FAIL = "fail"
+    ERROR = "error"
+
+    @classmethod
+    def of(cls, passed: bool) -> "Status":
+        return cls.PASS if passed else cls.FAIL
+
+
+@dataclass(frozen=True)
+class Result:
+    """One rule's verdict. Everything in it is safe to show: cell values are already masked."""
+
+    id: str
+    table: str
+    kind: str
+    status: Status
+    severity: Severity
+    expected: str
+    message: str
+    observed: Json = None
+    failing_rows: int | None = None
+    checked_rows: int | None = None
+    query: str | None = None
+    sample: list[dict[str, Json]] = field(default_factory=list)
+    details: Mapping[str, Any] = field(default_factory=dict)
+    # The status in each partition that was judged, by key.
+    partitions: Mapping[str, Status] = field(default_factory=dict)
+    # The version of each table that was read.
+    snapshots: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def bad(self) -> bool:
+        return self.status in (Status.FAIL, Status.ERROR)
+
+    @property
+    def by_partition(self) -> Mapping[str, Status]:
+        return self.partitions or {WHOLE: self.status}
+
+    def to_dict(self) -> dict[str, Any]:
+        partitions = {key: status.value for key, status in self.partitions.items()}
+        return asdict(self) | {"status": self.status.value, "severity": self.severity.value, "partitions": partitions}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Result":
+        partitions = {key: Status(status) for key, status in saved["partitions"].items()}
+        typed = {"status": Status(saved["status"]), "severity": Severity(saved["severity"]), "partitions": partitions}
+        return cls(**{**saved, **typed})
+
+
+@dataclass(frozen=True)
+class Report:
+    results: tuple[Result, ...] = ()
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self.results)
+
+    def __getitem__(self, rule_id: str) -> Result:
+        return {result.id: result for result in self.results}[rule_id]
+
+    @property
+    def exit_code(self) -> int:
+        """2 if a rule ended in error, 1 if one of severity `high` or above failed, else 0."""
+        if any(result.status is Status.ERROR for result in self):
+            return 2
+        return int(any(result.bad and result.severity.at_least(Severity.HIGH) for result in self))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"results": [result.to_dict() for result in self]}

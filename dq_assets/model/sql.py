@@ -1,0 +1,148 @@
+"""Small builders for SQL trees. Each copies its arguments, so a tree can be used in many places."""
+
+import math
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+
+from sqlglot import exp
+
+Expr = exp.Expr
+
+
+def identifier(name: str) -> exp.Identifier:
+    return exp.Identifier(this=name, quoted=True)
+
+
+def column(name: str, table: str | None = None) -> exp.Column:
+    return exp.Column(this=identifier(name), table=identifier(table) if table else None)
+
+
+def named(value: Expr, name: str) -> exp.Alias:
+    return exp.Alias(this=value.copy(), alias=identifier(name))
+
+
+def table(name: str) -> exp.Table:
+    return exp.to_table(".".join(identifier(part).sql("duckdb") for part in name.split(".")), dialect="duckdb")
+
+
+def literal(value: object) -> Expr:
+    """A typed literal. It remembers its value, so that statistics can be compared with it."""
+    node: Expr
+    if value is None:
+        return exp.Null()
+    if isinstance(value, bool):
+        node = exp.Boolean(this=value)
+    elif isinstance(value, str):
+        node = exp.Literal.string(value)
+    elif isinstance(value, int | Decimal):
+        node = exp.Literal(this=format(Decimal(value), "f"), is_string=False)
+    elif isinstance(value, float):
+        node = _typed(repr(value) if math.isfinite(value) else str(Decimal(value)), exp.DataType.Type.DOUBLE)
+    elif isinstance(value, datetime) and value.tzinfo:
+        node = _typed(value.astimezone(UTC).isoformat(" "), exp.DataType.Type.TIMESTAMPTZ)
+    elif isinstance(value, datetime):
+        node = _typed(value.isoformat(" "), exp.DataType.Type.TIMESTAMPNTZ)
+    elif isinstance(value, date):
+        node = _typed(value.isoformat(), exp.DataType.Type.DATE)
+    elif isinstance(value, time):
+        node = _typed(value.isoformat(), exp.DataType.Type.TIME)
+    else:
+        raise TypeError(f"no SQL literal for {type(value).__name__}")
+    node.meta["value"] = value
+    return node
+
+
+def _typed(text: str, type_: exp.DType) -> Expr:
+    return exp.Cast(this=exp.Literal.string(text), to=exp.DataType(this=type_))
+
+
+def cast(value: Expr, type_: exp.DataType) -> Expr:
+    return exp.Cast(this=value.copy(), to=type_.copy())
+
+
+def call(function: str, *arguments: Expr) -> Expr:
+    return exp.Anonymous(this=function, expressions=[argument.copy() for argument in arguments])
+
+
+def compare(left: Expr, operator: type[exp.Binary], right: Expr) -> Expr:
+    return operator(this=grouped(left), expression=grouped(right))
+
+
+def grouped(value: Expr) -> Expr:
+    """In brackets where an operator around it could bind more tightly."""
+    loose = isinstance(value, exp.Binary | exp.Not | exp.Between | exp.In) and not isinstance(value, exp.Dot)
+    return exp.Paren(this=value.copy()) if loose else value.copy()
+
+
+def negate(predicate: Expr) -> Expr:
+    return exp.Not(this=grouped(predicate))
+
+
+def is_null(value: Expr) -> Expr:
+    return compare(value, exp.Is, exp.Null())
+
+
+def not_null(value: Expr) -> Expr:
+    return negate(is_null(value))
+
+
+def is_in(value: Expr, choices: list[Expr]) -> Expr:
+    return exp.In(this=grouped(value), expressions=choices) if choices else exp.false()
+
+
+def holds(predicate: Expr) -> Expr:
+    """True or false, never NULL."""
+    return exp.Coalesce(this=predicate.copy(), expressions=[exp.false()])
+
+
+def when(condition: Expr | None, predicate: Expr) -> Expr:
+    """Unlike AND, this never evaluates the predicate on other rows, where it might raise an error."""
+    if condition is None:
+        return predicate
+    return exp.Case(ifs=[exp.If(this=condition.copy(), true=predicate.copy())], default=exp.false())
+
+
+def all_of(*predicates: Expr) -> Expr:
+    return _joined(exp.And, predicates, exp.true())
+
+
+def any_of(*predicates: Expr) -> Expr:
+    return _joined(exp.Or, predicates, exp.false())
+
+
+def _joined(connector: type[exp.And] | type[exp.Or], predicates: tuple[Expr, ...], neutral: Expr) -> Expr:
+    parts = [part for part in predicates if part != neutral]
+    if len(parts) < 2:
+        return parts[0].copy() if parts else neutral
+    first, *rest = [grouped(part) if isinstance(part, exp.Connector) else part.copy() for part in parts]
+    for part in rest:
+        first = connector(this=first, expression=part)
+    return first
+
+
+def count(predicate: Expr | None = None) -> Expr:
+    rows = exp.Count(this=exp.Star())
+    if predicate is None or predicate == exp.true():
+        return rows
+    # COUNT_IF gives NULL for no rows on DuckDB and 0 elsewhere.
+    return exp.Filter(this=rows, expression=exp.Where(this=predicate.copy()))
+
+
+def subquery(query: Expr, alias: str) -> exp.Subquery:
+    return exp.Subquery(this=query.copy(), alias=exp.TableAlias(this=identifier(alias)))
+
+
+def select(*values: Expr, source: Expr, where: Expr | None = None) -> exp.Select:
+    query = exp.Select(expressions=[value.copy() for value in values] or [exp.Star()])
+    query.set("from_", exp.From(this=source.copy()))
+    if where is not None and where != exp.true():
+        query.set("where", exp.Where(this=where.copy()))
+    return query
+
+
+def plain(value: Expr) -> str:
+    """For messages: without the quotes that every name carries in a query."""
+    shown = value.copy()
+    for name in shown.find_all(exp.Identifier):
+        name.set("quoted", not name.name.isidentifier())
+    return shown.sql("duckdb", copy=False)

@@ -1,0 +1,133 @@
+"""A table and its rules, as the catalogue resolved them."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import model_validator
+
+from dq_assets.model.check import Check, Dimension, Extent, RowCheck
+from dq_assets.model.errors import DataError, Place
+from dq_assets.model.partition import Partition, Partitioning
+from dq_assets.model.severity import Severity
+from dq_assets.model.user_sql import UserSql
+from dq_assets.model.values import AnyCase, Duration, Strict, TableName, Text
+
+Stage = Literal["ingest", "land", "transform", "serve"]
+WriteMode = Literal["replace", "append", "merge"]
+QUARANTINE_SUFFIX = "__quarantine"
+
+
+class Consumer(Strict):
+    name: Text
+    kind: Annotated[Text, AnyCase] = "dashboard"
+    owner: Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+
+class Dependency(Strict):
+    table: TableName
+    # How far back it reads, its own partition included.
+    window: Duration | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"table": value} if isinstance(value, str) else value
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    check: Check
+    severity: Severity
+    place: Place
+    dimension: Dimension
+    where: UserSql | None = None
+    mostly: Decimal = Decimal(1)
+    nulls_fail: bool = False
+    scope: Extent | None = None
+    max_quarantine: Decimal | None = None
+    reason: str | None = None
+    owner: str | None = None
+    consumers: tuple[Consumer, ...] = ()
+    runbook: str | None = None
+    stage: Stage | None = None
+    added: date | None = None
+    # Given by the tier, not written by anyone.
+    is_default: bool = False
+
+    @property
+    def is_row_rule(self) -> bool:
+        return isinstance(self.check, RowCheck)
+
+    def tables(self) -> list[str]:
+        return self.check.tables() + (self.where.tables() if self.where else [])
+
+    def expected(self) -> str:
+        text = self.check.expected()
+        if self.mostly != 1:
+            text += f" on at least {(self.mostly * 100).normalize():f}% of rows"
+        return f"{text} where {self.where}" if self.where else text
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    name: str
+    place: Place
+    domain: str
+    tier: int = 2
+    owner: str | None = None
+    consumers: tuple[Consumer, ...] = ()
+    runbook: str | None = None
+    description: str | None = None
+    partition_by: Partitioning | None = None
+    write: WriteMode = "replace"
+    merge_key: tuple[str, ...] = ()
+    mode: Literal["enforce", "observe"] = "enforce"
+    zone: tzinfo = UTC
+    country: str | None = None
+    unmasked: tuple[str, ...] = ()
+    pii: tuple[str, ...] = ()
+    max_quarantine: Decimal = Decimal("0.05")
+    query: UserSql | None = None
+    depends_on: tuple[Dependency, ...] = ()
+    rules: tuple[Rule, ...] = field(default=(), repr=False)
+
+    @property
+    def quarantine_name(self) -> str:
+        return self.name + QUARANTINE_SUFFIX
+
+    def shows(self, column: str) -> bool:
+        """Whether the column's values may leave the lake unmasked."""
+        return column.lower() in map(str.lower, self.unmasked) and column.lower() not in map(str.lower, self.pii)
+
+    def partition(self, named: date | str | None) -> Partition | None:
+        """The partition that a caller names by a date, a datetime or a key."""
+        if named is None:
+            return None
+        if self.partition_by is None:
+            raise DataError(
+                f"{self.name} is not partitioned, but partition {named} was named; "
+                f"leave it out, or add partition_by to {self.place.file}"
+            )
+        grain = self.partition_by.grain
+        try:
+            given = Partition.from_key(named if isinstance(named, str) else named.isoformat(), self.zone)
+        except (ValueError, AttributeError, OverflowError):
+            raise DataError(
+                f'"{named}" is not a partition; write it like 2026-05-04, 2026-05 or 2026-05-04T13:00'
+            ) from None
+        if given.grain != grain and (given.grain == "month" or grain == "hour"):
+            raise DataError(f"{self.name} has a partition per {grain}; {named} names a whole {given.grain}")
+        return Partition.containing(given.start, grain, self.zone)
+
+    def is_open(self, partition: Partition, now: datetime) -> bool:
+        """Whether more rows may still arrive for it."""
+        settle = self.partition_by.settle if self.partition_by else timedelta()
+        return now < partition.end + settle

@@ -1,0 +1,123 @@
+"""Column types. Arrow is the common language of engines and table formats."""
+
+import pyarrow as pa
+from sqlglot import exp
+
+_SQL_NAMES = {
+    pa.bool_(): "BOOLEAN",
+    pa.int8(): "TINYINT",
+    pa.int16(): "SMALLINT",
+    pa.int32(): "INT",
+    pa.int64(): "BIGINT",
+    pa.uint8(): "UTINYINT",
+    pa.uint16(): "USMALLINT",
+    pa.uint32(): "UINTEGER",
+    pa.uint64(): "UBIGINT",
+    pa.float32(): "FLOAT",
+    pa.float64(): "DOUBLE",
+    pa.string(): "VARCHAR",
+    pa.binary(): "BLOB",
+    pa.date32(): "DATE",
+    pa.time64("us"): "TIME",
+    pa.timestamp("us"): "TIMESTAMP",
+    pa.timestamp("us", "UTC"): "TIMESTAMPTZ",
+}
+
+
+def is_text(type_: pa.DataType) -> bool:
+    return bool(storable(type_) == pa.string() and not pa.types.is_null(type_))
+
+
+def is_exact_number(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(type_) or pa.types.is_decimal(type_))
+
+
+def is_number(type_: pa.DataType) -> bool:
+    return is_exact_number(type_) or bool(pa.types.is_floating(type_))
+
+
+def is_moment(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_date(type_) or pa.types.is_timestamp(type_))
+
+
+def storable(type_: pa.DataType) -> pa.DataType:
+    """The one spelling of a type that a lake table keeps, so that two spellings never look like drift."""
+    is_ = pa.types
+    if is_.is_dictionary(type_):
+        return storable(type_.value_type)
+    if is_.is_null(type_) or is_.is_large_string(type_) or is_.is_string_view(type_):
+        return pa.string()
+    if is_.is_large_binary(type_) or is_.is_binary_view(type_) or is_.is_fixed_size_binary(type_):
+        return pa.binary()
+    if isinstance(type_, pa.BaseExtensionType):
+        return pa.string() if type_ == pa.uuid() else storable(type_.storage_type)
+    if is_.is_integer(type_):
+        bits = type_.bit_width + is_.is_unsigned_integer(type_)
+        return pa.int32() if bits <= 32 else pa.int64() if bits <= 64 else pa.decimal128(20, 0)
+    if is_.is_float16(type_):
+        return pa.float32()
+    if is_.is_decimal(type_) and type_.precision <= 38:
+        return pa.decimal128(type_.precision, type_.scale)
+    if is_.is_timestamp(type_):
+        return pa.timestamp("us", "UTC" if type_.tz else None)
+    if is_.is_date(type_):
+        return pa.date32()
+    if is_.is_time(type_):
+        return pa.time64("us")
+    if is_.is_struct(type_):
+        return pa.struct([(field.name, storable(field.type)) for field in type_])
+    if is_.is_map(type_):
+        return pa.map_(storable(type_.key_type), storable(type_.item_type))
+    if is_.is_list(type_) or is_.is_large_list(type_) or is_.is_fixed_size_list(type_):
+        return pa.list_(storable(type_.value_type))
+    return type_
+
+
+def storable_schema(schema: pa.Schema) -> pa.Schema:
+    return pa.schema([(field.name, storable(field.type)) for field in schema])
+
+
+def sql_type(type_: pa.DataType) -> exp.DataType:
+    """Raises ValueError for a type that no table can keep."""
+    if type_ not in _SQL_NAMES:
+        type_ = storable(type_)
+    if pa.types.is_struct(type_):
+        fields = [exp.ColumnDef(this=exp.to_identifier(f.name, quoted=True), kind=sql_type(f.type)) for f in type_]
+        return exp.DataType(this=exp.DataType.Type.STRUCT, expressions=fields, nested=True)
+    if pa.types.is_map(type_):
+        parts = [sql_type(type_.key_type), sql_type(type_.item_type)]
+        return exp.DataType(this=exp.DataType.Type.MAP, expressions=parts, nested=True)
+    if pa.types.is_list(type_):
+        return exp.DataType(this=exp.DataType.Type.ARRAY, expressions=[sql_type(type_.value_type)], nested=True)
+    if pa.types.is_decimal128(type_):
+        return exp.DataType.build(f"DECIMAL({type_.precision}, {type_.scale})", dialect="duckdb")
+    if type_ not in _SQL_NAMES:
+        raise ValueError(f"the type {type_} is not supported; cast it to a number, text, a date or a timestamp")
+    return exp.DataType.build(_SQL_NAMES[type_], dialect="duckdb")
+
+
+def type_name(type_: pa.DataType) -> str:
+    try:
+        return sql_type(type_).sql("duckdb").lower()
+    except ValueError:
+        return str(type_)
+
+
+def widens(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether `new` is `old`, or a promotion of it that Iceberg can make without rewriting a row."""
+    is_ = pa.types
+    if is_.is_decimal(old) and is_.is_decimal(new):
+        return bool(old.scale == new.scale and old.precision <= new.precision)
+    if is_.is_struct(old) and is_.is_struct(new):
+        members = {field.name: field.type for field in new}
+        return all(field.name in members and widens(field.type, members[field.name]) for field in old)
+    if is_.is_list(old) and is_.is_list(new):
+        return widens(old.value_type, new.value_type)
+    return bool(old == new) or (old, new) in {(pa.int32(), pa.int64()), (pa.float32(), pa.float64())}
+
+
+def find_field(fields: pa.Schema | pa.StructType, name: str) -> pa.Field | None:
+    """Names match without regard to case."""
+    if (index := fields.get_field_index(name)) >= 0:
+        return fields.field(index)
+    return next((field for field in fields if field.name.lower() == name.lower()), None)

@@ -1,0 +1,199 @@
+"""SQL that users write: one read-only query or expression over tables, and nothing else."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import sqlglot
+from pydantic import PlainValidator, ValidationInfo, WithJsonSchema
+from sqlglot import exp
+from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
+
+from dq_assets.model.relation import Relation
+
+MAX_SQL_CHARACTERS = 200_000
+MAX_SQL_DEPTH = 200
+RELATION_PLACEHOLDERS = ("table", "whole_table")
+VALUE_PLACEHOLDERS = ("date", "start", "end")
+BATCH_FUNCTION = "dq_batch"
+
+_PLACEHOLDER = re.compile(
+    r"""'\{(?P<quoted>date|start|end)\}'|'(?:[^']|'')*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\{\s*(?P<bare>\w+)\s*\}""",
+    re.DOTALL,
+)
+_OUTSIDE_FUNCTIONS = re.compile(
+    r"read_?\w+|\w+_scan|parquet_\w+|duckdb_\w+|pragma_\w+|getenv|getvariable|current_setting|current_query|glob|"
+    r"query|query_table|sniff_csv|json_execute_serialized_sql|nextval|setval|setseed|sleep_ms|write_log|which_secret|"
+    r"java_method|reflect|try_reflect"
+)
+_ROW_GENERATORS = (exp.GenerateSeries, exp.Unnest, exp.Explode)
+_WRITES = (exp.DML, exp.DDL, exp.Into, exp.Command, exp.Lock, exp.Summarize, exp.Describe)
+
+# sqlglot logs a warning for a statement that it cannot parse; the refusal says so better.
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
+
+
+@dataclass(frozen=True)
+class UserSql:
+    text: str
+    tree: exp.Expr
+
+    def __str__(self) -> str:
+        return " ".join(self.text.split())
+
+    def tables(self) -> list[str]:
+        """The tables that it names."""
+        names = (name_of(table) for table in references(self.tree))
+        return list(dict.fromkeys(name for name in names if _placeholder(name) is None))
+
+    def bind(self, relation: Callable[[exp.Table], Relation], value: Callable[[str], exp.Expr]) -> exp.Expr:
+        """The tree with every table and placeholder replaced by what it stands for."""
+        root = exp.Paren(this=self.tree.copy())
+        for column in list(root.find_all(exp.Column)):
+            if (name := _placeholder(column.name)) in VALUE_PLACEHOLDERS:
+                column.replace(value(str(name)))
+            elif column.db and _names_table(column, root):
+                column.set("db", None)
+                column.set("catalog", None)
+        for table in list(references(root)):
+            source = relation(table).aliased(table.alias or table.parts[-1].name or "rows")
+            for part in ("alias", "joins", "pivots", "sample", "laterals"):
+                if table.args.get(part):
+                    source.set(part, table.args[part])
+            table.replace(source)
+        tree: exp.Expr = root.this
+        return tree
+
+
+def _names_table(column: exp.Column, root: exp.Expr) -> bool:
+    """Whether it is written as `schema.table.column`, and not as a path into a struct."""
+    qualifier = ".".join(part.name for part in column.parts[:-1]).lower()
+    return any(name_of(table).lower().endswith(qualifier) for table in references(root))
+
+
+def _placeholder(name: str) -> str | None:
+    return name[1:-1] if name[:1] == "{" and name[-1:] == "}" else None
+
+
+def name_of(table: exp.Table) -> str:
+    return ".".join(part.name for part in table.parts)
+
+
+def references(tree: exp.Expr) -> Iterator[exp.Table]:
+    """Table nodes that name something outside the query."""
+    for table in tree.find_all(exp.Table, bfs=False):
+        if not isinstance(table.this, _ROW_GENERATORS) and not _is_cte(table):
+            yield table
+
+
+def _is_cte(table: exp.Table) -> bool:
+    if table.db or not isinstance(table.this, exp.Identifier):
+        return False
+    inner: exp.Expr = table
+    while (outer := inner.parent) is not None:
+        visible = []
+        if isinstance(outer, exp.With):
+            position = inner.index or 0
+            recursive = outer.recursive and isinstance(inner.this, exp.Union)
+            visible = outer.expressions[: position + bool(recursive)]
+        elif (clause := outer.args.get("with_")) and clause is not inner:
+            visible = clause.expressions
+        if any(cte.alias.lower() == table.name.lower() for cte in visible):
+            return True
+        inner = outer
+    return False
+
+
+def _mark_placeholder(match: re.Match[str]) -> str:
+    name = (match["quoted"] or match["bare"] or "").lower()
+    if not name:
+        return match[0]
+    if name not in RELATION_PLACEHOLDERS + VALUE_PLACEHOLDERS:
+        raise ValueError(
+            f"unknown placeholder {match[0]}; accepted: {{table}}, {{whole_table}}, {{date}}, {{start}}, {{end}}"
+        )
+    return f"__dq_{name}__"
+
+
+def _parse(text: str, dialect: str) -> exp.Expr:
+    # `DATE '{date}'` is a common way to write it, and the placeholder is typed already.
+    typed = re.sub(r"(?i)\b(?:date|timestamptz|timestamp)\s+(?='\{(?:date|start|end)\}')", "", text)
+    try:
+        statements = [tree for tree in sqlglot.parse(_PLACEHOLDER.sub(_mark_placeholder, typed), dialect) if tree]
+        statements = [tree for tree in statements if not isinstance(tree, exp.Semicolon)]
+    except ParseError as error:
+        near = error.errors[0].get("highlight") if error.errors else None
+        raise ValueError(f'the SQL cannot be read near "{near}"; check its syntax') from None
+    except SqlglotError:
+        raise ValueError("the SQL cannot be read; check its quotes and comments") from None
+    except RecursionError:
+        raise ValueError("the SQL is nested too deeply; split it up") from None
+    if len(statements) != 1:
+        raise ValueError(f"expected one SQL statement, found {len(statements)}")
+    tree = statements[0]
+    for node in tree.walk():
+        node.comments = None
+        if isinstance(node, exp.Identifier) and (marked := re.fullmatch(r"__dq_(\w+)__", node.name)):
+            node.set("this", f"{{{marked[1]}}}")
+            node.set("quoted", True)
+    return tree
+
+
+def _depth(tree: exp.Expr) -> int:
+    level, depth = [tree], 0
+    while level:
+        level, depth = [child for node in level for child in node.iter_expressions()], depth + 1
+    return depth
+
+
+def _refuse_all_but_reads(tree: exp.Expr, allowed_function: str | None) -> None:
+    for node in tree.walk():
+        if isinstance(node, _WRITES):
+            raise ValueError("the SQL must only read; write one SELECT")
+        if isinstance(node, exp.Placeholder | exp.Parameter):
+            raise ValueError("the SQL has a parameter that nothing fills; use {date}, {start} or {end}")
+        if isinstance(node, exp.Func):
+            name = (node.name if isinstance(node, exp.Anonymous) else node.sql_name()).lower()
+            as_table = isinstance(node.parent, exp.Table | exp.Lateral) and node.arg_key == "this"
+            outside = _OUTSIDE_FUNCTIONS.fullmatch(name) or (as_table and not isinstance(node, _ROW_GENERATORS))
+            if outside and name != allowed_function:
+                raise ValueError(f"{name}() reaches outside the tables; the SQL may read tables only")
+    for table in references(tree):
+        if any(re.search(r"[/\\*]|\.(csv|tsv|parquet|json|jsonl|gz|db)$", part.name) for part in table.parts):
+            raise ValueError(f'"{name_of(table)}" is a file; the SQL may read tables only')
+
+
+def parse_sql(text: object, *, query: bool, dialect: str = "duckdb", allowed_function: str | None = None) -> UserSql:
+    """Raises ValueError, with a message for the user."""
+    if not isinstance(text, str) or not text.strip():
+        raise ValueError("expected SQL as text; put it in quotes")
+    if len(text) > MAX_SQL_CHARACTERS:
+        raise ValueError(f"the SQL is longer than {MAX_SQL_CHARACTERS:,} characters; split it up")
+    tree = _parse(text, dialect)
+    if _depth(tree) > MAX_SQL_DEPTH:
+        raise ValueError(f"the SQL is more than {MAX_SQL_DEPTH} levels deep; use IN for a long list, or split it up")
+    _refuse_all_but_reads(tree, allowed_function)
+    if query and not isinstance(tree, exp.Query):
+        raise ValueError("the SQL must only read; write one SELECT")
+    if not query and not isinstance(tree, exp.Condition | exp.Subquery | exp.Filter | exp.Window | exp.WithinGroup):
+        raise ValueError("expected a SQL expression, such as amount >= 0, not a statement or an alias")
+    try:
+        tree.sql("duckdb", unsupported_level=ErrorLevel.RAISE)
+    except SqlglotError as error:
+        raise ValueError(f"the SQL cannot be translated: {error}") from None
+    return UserSql(text.strip(), tree)
+
+
+def _field(*, query: bool) -> PlainValidator:
+    def read(value: Any, info: ValidationInfo) -> UserSql:
+        if isinstance(value, UserSql):
+            return value
+        return parse_sql(value, query=query, dialect=(info.context or {}).get("dialect", "duckdb"))
+
+    return PlainValidator(read)
+
+
+SqlQuery = Annotated[UserSql, _field(query=True), WithJsonSchema({"type": "string"})]
+SqlExpression = Annotated[UserSql, _field(query=False), WithJsonSchema({"type": "string"})]
