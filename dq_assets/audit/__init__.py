@@ -1,0 +1,1 @@
+"""Plan, run, sample and mask."""

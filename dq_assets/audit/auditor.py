@@ -1,0 +1,74 @@
+"""Runs rules on a subject. What could not be judged is an error for that rule alone."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from dq_assets.audit.planner import Planner
+from dq_assets.audit.results import to_result
+from dq_assets.audit.row_rules import RowRule
+from dq_assets.model.check import RowCheck, TableCheck, Verdict
+from dq_assets.model.errors import DataError
+from dq_assets.model.measure import Measure, Rows, python_rows
+from dq_assets.model.result import Result, Status
+from dq_assets.model.scope import Scope, Subject
+from dq_assets.model.table import Rule, TableSpec
+
+
+@dataclass(frozen=True)
+class _Question:
+    scope: Scope
+    measures: Mapping[str, Measure]
+    judge: Callable[[Mapping[str, Any]], Verdict]
+    sample: Callable[[], Rows] | None = None
+
+
+def row_rule(scope: Scope) -> RowRule:
+    check = scope.rule.check
+    assert isinstance(check, RowCheck)
+    return RowRule(scope, check.test(scope))
+
+
+def audit(subject: Subject, rules: Sequence[Rule], planner: Planner, *, show_values: bool = False) -> list[Result]:
+    """One result for each rule, in their order."""
+    questions = [[_ask(scope) for scope in subject.scopes(rule)] for rule in rules]
+    values = planner.measure(m for parts in questions for question in parts for m in question.measures.values())
+    return [
+        to_result([(question.scope, _answer(question, values, planner)) for question in parts], show_values=show_values)
+        for parts in questions
+    ]
+
+
+def not_judged(table: TableSpec, rule: Rule, status: Status, why: str) -> Result:
+    return Result(rule.id, table.name, rule.check.kind, status, rule.severity, rule.expected(), why)
+
+
+def _error(scope: Scope, error: DataError) -> Verdict:
+    return Verdict(Status.ERROR, f"{scope.rule.place}: {error}")
+
+
+def _ask(scope: Scope) -> _Question:
+    check = scope.rule.check
+    try:
+        if isinstance(check, TableCheck):
+            return _Question(scope, check.measures(scope), partial(check.judge, scope=scope))
+        rule = row_rule(scope)
+        return _Question(scope, rule.measures(), rule.judge, rule.sample)
+    except DataError as error:
+        verdict = _error(scope, error)
+        return _Question(scope, {}, lambda values: verdict)
+
+
+def _answer(question: _Question, values: Mapping[Measure, Any], planner: Planner) -> Verdict:
+    own = {name: values[measure] for name, measure in question.measures.items()}
+    try:
+        for value in own.values():
+            if isinstance(value, DataError):
+                raise value
+        verdict = question.judge(own)
+        if question.sample and verdict.failing_rows:
+            return replace(verdict, sample=python_rows(planner.value(question.sample())))
+        return verdict
+    except DataError as error:
+        return _error(question.scope, error)

@@ -1,0 +1,29 @@
+"""Which partitions some rows lie in."""
+
+from dq_assets.audit.planner import Planner
+from dq_assets.model import sql
+from dq_assets.model.errors import DataError
+from dq_assets.model.measure import Rows
+from dq_assets.model.partition import Partition
+from dq_assets.model.relation import Relation
+from dq_assets.model.table import TableSpec
+
+MAX_PARTITIONS = 100_000
+
+
+def partitions_of(rows: Relation, table: TableSpec, planner: Planner) -> tuple[Partition, ...]:
+    """Oldest first. Rows with NULL in the partition column lie in none."""
+    if table.partition_by is None:
+        return ()
+    start = table.partition_by.start_of(rows)
+    found = planner.value(Rows(rows.select(start, where=sql.not_null(start)).distinct(), MAX_PARTITIONS + 1))
+    if found.num_rows > MAX_PARTITIONS:
+        raise DataError(f"the rows of {table.name} lie in more than {MAX_PARTITIONS:,} partitions; split the batch")
+    try:
+        starts = found.column(0).to_pylist()
+        partitions = {Partition.containing(moment, table.partition_by.grain, table.zone) for moment in starts}
+        return tuple(sorted(partition for partition in partitions if partition.end))
+    except (OverflowError, ValueError):
+        raise DataError(
+            f'"{table.partition_by.column}" of {table.name} holds a date at or beyond the years 1 and 9999; correct it'
+        ) from None

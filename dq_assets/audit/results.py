@@ -1,0 +1,57 @@
+"""Turns verdicts into results that are safe to show."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from dq_assets.model.check import TableCheck, Verdict
+from dq_assets.model.masking import Json, is_measured, mask, to_json
+from dq_assets.model.measure import SAMPLE_ROWS
+from dq_assets.model.relation import as_written
+from dq_assets.model.result import Result, Status
+from dq_assets.model.scope import Scope
+
+
+def to_result(judged: Sequence[tuple[Scope, Verdict]], *, show_values: bool) -> Result:
+    """One result for a rule, also when it judged several partitions: the worst of them speaks for it."""
+    scope, verdict = max(judged, key=lambda pair: list(Status).index(pair[1].status))
+    rule, table = scope.rule, scope.table
+    partitions = {partition.key: one.status for part, one in judged for partition in part.partitions}
+    if len(judged) > 1:
+        verdict = _summed(verdict, scope, [one for _, one in judged])
+    about_table = isinstance(rule.check, TableCheck) and rule.check.about_whole_table
+    return Result(
+        id=rule.id,
+        table=table.name,
+        kind=rule.check.kind,
+        status=verdict.status,
+        severity=rule.severity,
+        expected=rule.expected(),
+        message=verdict.message,
+        observed=to_json(verdict.observed) if show_values or is_measured(verdict.observed) else mask(verdict.observed),
+        failing_rows=verdict.failing_rows,
+        checked_rows=verdict.checked_rows,
+        query=as_written(verdict.query).sql("duckdb", copy=False) if verdict.query else None,
+        sample=[_shown(row, verdict, scope, show_values) for row in verdict.sample[:SAMPLE_ROWS]],
+        details=verdict.details,
+        partitions={} if about_table else partitions,
+    )
+
+
+def _summed(worst: Verdict, scope: Scope, verdicts: list[Verdict]) -> Verdict:
+    alike = sum(verdict.status is worst.status for verdict in verdicts)
+    message = f"{scope.partition}: {worst.message} ({alike} of {len(verdicts)} partitions: {worst.status})"
+    if worst.failing_rows is None:
+        return replace(worst, message=message)
+    failing = sum(verdict.failing_rows or 0 for verdict in verdicts)
+    checked = None if worst.checked_rows is None else sum(verdict.checked_rows or 0 for verdict in verdicts)
+    return replace(worst, message=message, observed=failing, failing_rows=failing, checked_rows=checked)
+
+
+def _shown(row: Mapping[str, object], verdict: Verdict, scope: Scope, show_values: bool) -> dict[str, Json]:
+    written = scope.rule.check.written_values()
+
+    def visible(name: str, value: object) -> bool:
+        measured = name in verdict.measured_columns and is_measured(value)
+        return show_values or measured or scope.table.shows(name) or str(value) in written
+
+    return {name: to_json(value) if visible(name, value) else mask(value) for name, value in row.items()}

@@ -1,0 +1,63 @@
+"""Judges any row rule from its one predicate: `where`, `nulls` and `mostly` are applied here, once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+from sqlglot import exp
+
+from dq_assets.model import sql
+from dq_assets.model.check import RowTest, Verdict
+from dq_assets.model.measure import SAMPLE_ROWS, Count, Measure, Rows
+from dq_assets.model.result import Status
+from dq_assets.model.scope import Scope
+from dq_assets.model.types import find_field
+
+
+@dataclass(frozen=True)
+class RowRule:
+    scope: Scope
+    test: RowTest
+
+    @cached_property
+    def failing(self) -> exp.Expr:
+        """True for exactly the rows that break the rule."""
+        judged, failing = self.test.judged, self.test.failing
+        if self.scope.rule.nulls_fail and judged != exp.true():
+            return sql.when(self.scope.where, sql.any_of(sql.negate(judged), failing))
+        return sql.when(self.scope.where, sql.all_of(judged, failing))
+
+    def measures(self) -> Mapping[str, Measure]:
+        rows, where = self.scope.unfiltered, self.scope.where
+        checked = exp.true() if self.scope.rule.nulls_fail else self.test.judged
+        return {
+            "failing": Count(rows, self.failing, self.test.claim),
+            "checked": Count(rows, sql.when(where, checked)),
+            **{f"part {name}": Count(rows, sql.when(where, part)) for name, part in self.test.parts.items()},
+        }
+
+    def judge(self, values: Mapping[str, Any]) -> Verdict:
+        rule = self.scope.rule
+        failing, checked = values["failing"], values["checked"]
+        passed = checked - failing >= Fraction(rule.mostly) * checked
+        found = f"failed on {failing:,} of {checked:,} rows" if failing else f"held on all {checked:,} rows"
+        allowed = f", where {((1 - rule.mostly) * 100).normalize():f}% may" if failing and rule.mostly != 1 else ""
+        return Verdict(
+            Status.of(passed),
+            f"{rule.check.expected()} {found}{allowed}",
+            observed=failing,
+            query=self.scope.unfiltered.select(where=self.failing),
+            failing_rows=failing,
+            checked_rows=checked,
+            details={name: values[f"part {name}"] for name in self.test.parts},
+        )
+
+    def sample(self) -> Rows:
+        """The rule's own columns, and the unmasked ones, by which a person can find the rows."""
+        rows = self.scope.unfiltered
+        shown = [name for name in self.scope.table.unmasked if find_field(rows.schema, name)]
+        columns = {column.name: column for column in (*self.test.columns, *rows.columns(shown))}
+        values = [sql.named(column.sql, name) for name, column in columns.items()]
+        return Rows(rows.select(*values, where=self.failing), SAMPLE_ROWS)

@@ -1,0 +1,56 @@
+"""Runs the written rules on given data, with no store and no history."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import date, datetime
+from functools import cache
+
+from dq_assets.audit.auditor import audit, not_judged
+from dq_assets.audit.planner import Planner
+from dq_assets.engines import open_engine
+from dq_assets.engines.base import Engine
+from dq_assets.model.errors import DataError
+from dq_assets.model.partition import Partitioning
+from dq_assets.model.relation import Relation
+from dq_assets.model.result import Result, Status
+from dq_assets.model.scope import Subject
+from dq_assets.model.table import Rule, TableSpec
+
+# Finds a table's rows by its name, or raises DataError.
+Opener = Callable[[str, Engine], Relation]
+
+
+def check_table(
+    table: TableSpec,
+    rules: Sequence[Rule],
+    opener: Opener,
+    *,
+    partition: date | str | None,
+    now: datetime,
+    engine_name: str,
+    show_values: bool,
+) -> list[Result]:
+    with open_engine(engine_name, table.zone, show_values=show_values) as engine:
+        planner = Planner(engine)
+        try:
+            subject = _subject(table, cache(lambda name: opener(name, engine)), partition, now)
+        except DataError as error:
+            return [not_judged(table, rule, Status.ERROR, str(error)) for rule in rules]
+        return audit(subject, rules, planner, show_values=show_values)
+
+
+def _subject(
+    table: TableSpec, other: Callable[[str], Relation], partition: date | str | None, now: datetime
+) -> Subject:
+    everything = other(table.name)
+    if partition is None:
+        # The data is then one batch, judged whole.
+        return Subject(replace(table, partition_by=None), everything, now, other)
+    if table.partition_by is None:
+        # One call may check a day of a partitioned table and the whole of a lookup table. It still fills {date}.
+        day = replace(table, partition_by=Partitioning(column="day")).partition(partition)
+        return Subject(table, everything, now, other, (day,) if day else ())
+    named = table.partition(partition)
+    assert named is not None
+    rows = everything.filter(table.partition_by.contains(everything, named))
+    return Subject(table, rows, now, other, (named,))

@@ -1,0 +1,1 @@
+"""Rule files and settings in, table specs out."""

@@ -1,0 +1,143 @@
+"""Finds and reads rule files. A broken file closes its own tables and no others."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.catalogue.drafts import TableDraft
+from dq_assets.catalogue.resolve import resolve_table
+from dq_assets.catalogue.settings import Settings
+from dq_assets.catalogue.shapes import read_document
+from dq_assets.catalogue.validation import FileReader
+from dq_assets.catalogue.yaml_reader import parse_yaml, read_bytes
+from dq_assets.model.errors import Place, Problem, RuleError
+from dq_assets.model.values import table_name
+
+_NOT_RULES = {"teams", "dq", "workspace", "dagster"}
+_NAMES_A_TABLE = re.compile(rb"""(?im)^(?:\xef\xbb\xbf)?(?:table|[ \t-]*dataset)[ \t]*:[ \t]*["']?([\w.-]+)""")
+
+
+@dataclass(frozen=True)
+class RuleFile:
+    path: Path
+    # As messages name it.
+    shown: str
+    # The first folder below its root, which names the domain.
+    folder: str | None
+    # Changes when the file does.
+    stamp: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _Content:
+    drafts: list[TableDraft]
+    problems: list[Problem]
+
+
+def rule_files(roots: Sequence[Path], base: Path) -> list[RuleFile]:
+    files = {}
+    for root in roots:
+        for path in _walk(root) if root.is_dir() else [root]:
+            stamp: tuple[int, ...] = ()
+            with suppress(OSError):  # reading it will say what is wrong
+                status = path.stat()
+                stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+            below = path.parts[len(root.parts) : -1]
+            shown = str(path).removeprefix(f"{base}{os.sep}")
+            files[path] = RuleFile(path, shown, below[0] if below else None, stamp)
+    return list(files.values())
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        raise RuleError(
+            [Problem(Place(str(error.filename)), f"cannot be read: {error.strerror}; check its permissions")]
+        )
+
+    seen = set()
+    for folder, children, names in os.walk(root, onerror=unreadable, followlinks=True):
+        real = os.path.realpath(folder)
+        children[:] = [] if real in seen else sorted(name for name in children if not name.startswith("."))
+        for name in [] if real in seen else sorted(names):
+            stem, _, suffix = name.lower().rpartition(".")
+            reserved = stem in _NOT_RULES and Path(folder) == root
+            if suffix in ("yaml", "yml") and not name.startswith(".") and not reserved:
+                yield Path(folder, name)
+        seen.add(real)
+
+
+class CatalogueLoader:
+    """Loads again only the files that changed, so that it can be asked before every piece of work."""
+
+    def __init__(self, roots: Sequence[Path], base: Path, settings: Settings) -> None:
+        self._roots, self._base, self._settings = roots, base, settings
+        self._contents: dict[RuleFile, _Content] = {}
+        self._declared: list[TableDraft] = []
+        self._catalogue: Catalogue | None = None
+
+    def load(self, declared: Sequence[TableDraft] = ()) -> Catalogue:
+        """`declared` are tables that code, and no file, describes."""
+        files = rule_files(self._roots, self._base)
+        if self._catalogue is None or files != list(self._contents) or list(declared) != self._declared:
+            self._declared = list(declared)
+            self._contents = {file: self._contents.get(file) or self._read(file) for file in files}
+            self._catalogue = self._merge()
+        return self._catalogue
+
+    def _read(self, file: RuleFile) -> _Content:
+        reader = FileReader(file.shown, {"sets": self._settings.sets})
+        content, drafts = b"", []
+        try:
+            content = read_bytes(file.path, file.shown)
+            drafts = [
+                draft for document in parse_yaml(content, file.shown) for draft in read_document(document, reader)
+            ]
+        except RuleError as error:
+            reader.problems += error.problems
+        if reader.problems:
+            # Even a file that does not parse usually shows which tables it is about.
+            known = {draft.name for draft in drafts}
+            for name in dict.fromkeys(found.decode() for found in _NAMES_A_TABLE.findall(content)):
+                with suppress(ValueError):
+                    drafts += [] if name in known else [TableDraft(table_name(name), Place(file.shown))]
+        return _Content(drafts, reader.problems)
+
+    def _merge(self) -> Catalogue:
+        drafts: dict[str, list[TableDraft]] = defaultdict(list)
+        folders: dict[str, str | None] = {}
+        problems: dict[str | None, list[Problem]] = defaultdict(list)
+        for file, content in self._contents.items():
+            keys = [self._settings.canonical(draft.name).lower() for draft in content.drafts]
+            for key, draft in zip(keys, content.drafts, strict=True):
+                drafts[key].append(draft)
+                folders[key] = folders.get(key) or file.folder
+            if found := content.problems + _repeated_ids(content.drafts):
+                for closed in dict.fromkeys(keys) or [None]:
+                    problems[closed] += found
+        for draft in self._declared:
+            drafts[self._settings.canonical(draft.name).lower()].append(draft)
+        tables = {}
+        for key, parts in drafts.items():
+            tables[key], found = resolve_table(parts, folders.get(key), self._settings)
+            if found:
+                problems[key] += found
+        return Catalogue(self._settings, tables, dict(problems))
+
+
+def _repeated_ids(drafts: list[TableDraft]) -> list[Problem]:
+    """Between the tables of one file. Within a table, resolving it finds them."""
+    first: dict[str, tuple[str, Place]] = {}
+    problems = []
+    for draft in drafts:
+        for rule in (rule for rule in draft.rules if rule.options.id):
+            table, place = first.setdefault(str(rule.options.id).lower(), (draft.name, rule.place))
+            if table != draft.name:
+                problems.append(
+                    Problem(rule.id_place, f'the id "{rule.options.id}" is repeated (first at {place}); rename one')
+                )
+    return problems

@@ -1,0 +1,125 @@
+"""Merges what files and patterns say about a table into one spec, with its tier applied."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from dq_assets.catalogue import tiers
+from dq_assets.catalogue.drafts import RuleDraft, TableDraft
+from dq_assets.catalogue.options import Write
+from dq_assets.catalogue.settings import Settings
+from dq_assets.checks.keys import PrimaryKey
+from dq_assets.model.errors import Problem
+from dq_assets.model.severity import Severity
+from dq_assets.model.table import Dependency, Rule, TableSpec
+
+
+def resolve_table(
+    drafts: Sequence[TableDraft], folder: str | None, settings: Settings
+) -> tuple[TableSpec, list[Problem]]:
+    name = settings.canonical(drafts[0].name)
+    given, problems = _merged_options(drafts)
+    for pattern in settings.tables:
+        if pattern.matches(name) or pattern.matches(".".join(settings.locate(name))):
+            inherited = pattern.given()
+            given = {**inherited, **given, "defaults": inherited.get("defaults", {}) | given.get("defaults", {})}
+    switches = {**settings.tiers.get(given.get("tier", 2), {}), **given.pop("defaults", {})}
+    write: Write = given.pop("write", Write())
+    given["depends_on"] = _dependencies(given, name, settings)
+    table = TableSpec(
+        name=name,
+        place=drafts[0].place,
+        domain=given.pop("domain", None) or folder or name.rpartition(".")[0] or "default",
+        write="merge" if write.merge else write.mode or "replace",
+        merge_key=write.merge,
+        zone=ZoneInfo(given.pop("timezone", "UTC")),
+        **given,
+    )
+    written: dict[str, Rule] = {}
+    for draft in (rule for part in drafts for rule in part.rules):
+        rule = _rule(draft, table, switches)
+        if first := written.get(rule.id.lower()):
+            fix = "rename one" if draft.options.id else "give one of them an id"
+            problems.append(Problem(draft.id_place, f'the id "{rule.id}" is repeated (first at {first.place}); {fix}'))
+        else:
+            written[rule.id.lower()] = rule
+    rules = list(written.values())
+    return replace(table, rules=(*rules, *_default_rules(table, rules, switches))), problems
+
+
+def _merged_options(drafts: Sequence[TableDraft]) -> tuple[dict[str, Any], list[Problem]]:
+    given: dict[str, Any] = {}
+    stated_in: dict[str, TableDraft] = {}
+    problems = []
+    for draft in drafts:
+        for key, value in draft.options.given().items():
+            first = stated_in.setdefault(key, draft)
+            if isinstance(value, tuple):
+                given[key] = tuple(dict.fromkeys((*given.get(key, ()), *value)))
+            elif given.setdefault(key, value) != value:
+                problems.append(Problem(draft.place, f"{key} differs from what {first.place} says; state it once"))
+    return given, problems
+
+
+def _dependencies(given: dict[str, Any], name: str, settings: Settings) -> tuple[Dependency, ...]:
+    parsed = [Dependency.model_construct(table=read) for read in given["query"].tables()] if "query" in given else []
+    found: dict[str, Dependency] = {}
+    for dependency in (*parsed, *given.get("depends_on", ())):  # a stated window wins
+        table = settings.canonical(dependency.table)
+        if table.lower() != name.lower():
+            found[table.lower()] = dependency.model_copy(update={"table": table})
+    return tuple(found.values())
+
+
+def _rule(draft: RuleDraft, table: TableSpec, switches: dict[str, str]) -> Rule:
+    options = draft.options
+    return Rule(
+        id=options.id or derived_id(table.name, draft),
+        check=draft.check,
+        severity=options.severity or tiers.written_severity(draft.check, table.tier, switches),
+        place=draft.place,
+        dimension=options.dimension or draft.check.dimension,
+        where=options.where,
+        mostly=Decimal(1) if options.mostly is None else options.mostly,
+        nulls_fail=options.nulls == "fail",
+        scope=options.scope,
+        max_quarantine=options.max_quarantine,
+        reason=options.reason,
+        owner=options.owner,
+        consumers=options.consumers,
+        runbook=options.runbook,
+        stage=options.stage,
+        added=options.added,
+    )
+
+
+def derived_id(table: str, draft: RuleDraft) -> str:
+    """From the kind, columns, SQL and `where` alone, so it survives a moved line or a new threshold."""
+    columns = [name.lower() for name in draft.check.column_names()]
+    readable = re.sub(r"[^a-z0-9_.]+", "_", ".".join([draft.check.kind, *columns]))[:80]
+    unseen = draft.check.identity()
+    if draft.options.where:
+        unseen = [*unseen, "where " + draft.options.where.tree.sql("duckdb", normalize=True)]
+    if unseen or readable.split(".")[1:] != columns:
+        readable += "." + hashlib.sha256(repr([columns, unseen]).encode()).hexdigest()[:6]
+    return f"{table}.{readable}"
+
+
+def _default_rules(table: TableSpec, written: list[Rule], switches: dict[str, str]) -> list[Rule]:
+    kinds = {rule.check.kind for rule in written}
+    wanted = [
+        (default.check.kind, default.check, severity, default.reason)
+        for default, severity in tiers.default_checks(table.tier, switches)
+        if default.check.kind not in kinds
+    ]
+    if table.merge_key:
+        reason = "A merge cannot tell which of two rows with one key should win."
+        wanted.append(("merge_key", PrimaryKey(columns=table.merge_key), Severity.BLOCK, reason))
+    return [
+        Rule(f"{table.name}.{name}", check, severity, table.place, check.dimension, reason=reason, is_default=True)
+        for name, check, severity, reason in wanted
+    ]

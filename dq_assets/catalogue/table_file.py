@@ -1,0 +1,40 @@
+"""The table file: one table, what is known about it, and its checks."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from dq_assets.catalogue.drafts import TableDraft
+from dq_assets.catalogue.options import TableOptions
+from dq_assets.catalogue.rule_reader import read_rule
+from dq_assets.catalogue.validation import FileReader
+from dq_assets.catalogue.yaml_reader import Map, Seq
+from dq_assets.model.values import AnyCase, Strict, TableName
+
+Dialect = Literal["duckdb", "trino", "spark", "databricks", "postgres", "snowflake", "bigquery", "redshift", "mysql"]
+
+
+class _Head(Strict):
+    table: TableName
+    dialect: Annotated[Dialect, AnyCase] = "duckdb"
+
+
+def read_table_file(document: Map, reader: FileReader) -> list[TableDraft]:
+    head_keys, option_keys, checks = Map(document.line), Map(document.line), Map(document.line)
+    for key, value in document.items():
+        name = key.lower()
+        part = head_keys if name in _Head.model_fields else checks if name == "checks" else option_keys
+        if name in part:
+            reader.refuse(document.lines[key], f'"{key}" is repeated (first on line {part.lines[name]}); keep one')
+        part.put(name, value, document.lines[key])
+    head = reader.validate(_Head, head_keys, document.line)
+    reader = replace(reader, context={**reader.context, "dialect": head.dialect if head else "duckdb"})
+    options = reader.validate(TableOptions, option_keys, document.line, also_known=["checks", *_Head.model_fields])
+    items: Any = checks.get("checks") or Seq()
+    if not isinstance(items, Seq):
+        reader.refuse(checks.lines["checks"], 'checks: expected a list; start each check with "- "')
+        items = Seq()
+    rules = [read_rule(item, items.lines[position], reader) for position, item in enumerate(items)]
+    if head is None:
+        return []
+    place = reader.place(head_keys.lines["table"])
+    return [TableDraft(head.table, place, options or TableOptions(), tuple(rule for rule in rules if rule))]

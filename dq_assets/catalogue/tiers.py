@@ -1,0 +1,45 @@
+"""What a table's tier gives it: a severity for rules that state none, and default checks."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from dq_assets.checks.writes import EmptyBatch, SchemaDrift, SchemaGrowth
+from dq_assets.model.check import Check
+from dq_assets.model.severity import Severity
+
+BLOCK, HIGH, WARN, LOW = Severity.BLOCK, Severity.HIGH, Severity.WARN, Severity.LOW
+WRITTEN = (BLOCK, HIGH, WARN)
+
+
+@dataclass(frozen=True)
+class Default:
+    # Its key under `defaults:` in a table file, and under a tier in `dq.yaml`.
+    name: str
+    check: Check
+    # For tiers 1, 2 and 3; None where a tier lacks it.
+    severities: tuple[Severity | None, Severity | None, Severity | None]
+    reason: str
+    # Whether a severity set for its name applies to it, or only `off`.
+    adjustable: bool = True
+
+
+DEFAULTS = (
+    Default("schema", SchemaDrift(), (BLOCK, HIGH, WARN), "Readers break when a column vanishes or changes type."),
+    Default("schema", SchemaGrowth(), (LOW, LOW, LOW), "A new column harms nobody, but is worth a record.", False),
+    Default("empty_batch", EmptyBatch(), (BLOCK, BLOCK, WARN), "A failed export must not wipe good rows."),
+)
+
+
+def written_severity(check: Check, tier: int, switches: Mapping[str, str]) -> Severity:
+    return Severity(switches["written"]) if "written" in switches else WRITTEN[tier - 1]
+
+
+def default_checks(tier: int, switches: Mapping[str, str]) -> Iterator[tuple[Default, Severity]]:
+    for default in DEFAULTS:
+        switch, severity = switches.get(default.name), default.severities[tier - 1]
+        if switch == "on":
+            severity = severity or WARN
+        elif switch and switch != "off" and default.adjustable:
+            severity = Severity(switch)
+        if severity and switch != "off":
+            yield default, severity

@@ -1,0 +1,167 @@
+"""YAML with line numbers. Scalars stay text as typed, so `NO` and `010` are never reinterpreted."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dq_assets.model.errors import Place, Problem, RuleError
+from dq_assets.model.values import Quoted
+
+MAX_FILE_BYTES = 5_000_000
+MAX_DEPTH = 50
+MAX_VALUES = 500_000  # after aliases are expanded
+MAX_EXPANDED_CHARACTERS = 20_000_000
+_NULLS = {"", "~", "null", "Null", "NULL"}
+
+
+class Map(dict[str, Any]):
+    """A mapping that knows the line of each key."""
+
+    def __init__(self, line: int = 1) -> None:
+        super().__init__()
+        self.line = line
+        self.lines: dict[str, int] = {}
+
+    def put(self, key: str, value: Any, line: int) -> None:
+        self[key], self.lines[key] = value, line
+
+
+class Seq(list[Any]):
+    """A list that knows the line of each item."""
+
+    def __init__(self, line: int = 1) -> None:
+        super().__init__()
+        self.line = line
+        self.lines: dict[int, int] = {}
+
+
+def line_of(document: Any, path: tuple[str | int, ...], default: int) -> int:
+    """The line of the deepest part of `path` that exists."""
+    line = default
+    for step in path:
+        lines: dict[Any, int] = getattr(document, "lines", {})
+        if step not in lines:
+            break
+        line, document = lines[step], document[step]
+    return line
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+class _Builder:
+    def __init__(self, file: str, events: Iterator[Any]) -> None:
+        self._file = file
+        self._events = events
+        self._anchors: dict[str, tuple[Any, int, int, int]] = {}
+        self._values = self._characters = self._deepest = 0
+        self.problems: list[Problem] = []
+
+    def documents(self) -> list[Any]:
+        found = [self._node(event, 1) for event in self._events if isinstance(event, yaml.NodeEvent)]
+        return [document for document in found if document is not None]
+
+    def _refuse(self, event: Any, message: str) -> RuleError:
+        return RuleError([Problem(Place(self._file, _line(event)), message)])
+
+    def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise self._refuse(event, f"nested more than {MAX_DEPTH} levels deep; flatten it")
+        if self._values > MAX_VALUES or self._characters > MAX_EXPANDED_CHARACTERS:
+            limits = f"{MAX_VALUES:,} values or {MAX_EXPANDED_CHARACTERS:,} characters"
+            raise self._refuse(event, f"more than {limits} once aliases are expanded; split the file")
+
+    def _node(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._refuse(event, f"*{event.anchor} names no earlier anchor; quote text that starts with *")
+            value, values, characters, height = self._anchors[event.anchor]
+            self._count(event, values, characters, depth + height)
+            return value
+        if event.tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|float|bool|null|map|seq)", event.tag):
+            raise self._refuse(event, f"the tag {event.tag} is not accepted; quote text that starts with !")
+        values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, 0
+        self._count(event, 1, len(getattr(event, "value", "")), depth)
+        if isinstance(event, yaml.ScalarEvent):
+            quoted = event.style or (event.tag or "").endswith("str")
+            value = Quoted(event.value) if quoted else None if event.value in _NULLS else event.value
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._sequence(event, depth)
+        else:
+            value = self._mapping(event, depth)
+        if event.anchor:
+            size = (self._values - values, self._characters - characters, self._deepest - depth)
+            self._anchors[event.anchor] = (value, *size)
+        self._deepest = max(self._deepest, deepest)
+        return value
+
+    def _sequence(self, start: Any, depth: int) -> Seq:
+        items = Seq(_line(start))
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            items.lines[len(items)] = _line(event)
+            items.append(self._node(event, depth + 1))
+        return items
+
+    def _mapping(self, start: Any, depth: int) -> Map:
+        mapping, merged = Map(_line(start)), []
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self._refuse(event, "a key must be plain text; quote a value that starts with { or [")
+            key, line = event.value, _line(event)
+            value = self._node(next(self._events), depth + 1)
+            if key == "<<":
+                merged += value if isinstance(value, Seq) else [value]
+            elif key in mapping:
+                message = (
+                    f'"{key}" is repeated (first on line {mapping.lines[key]}); keep one, or start a new "- " item'
+                )
+                self.problems.append(Problem(Place(self._file, line), message))
+            else:
+                mapping.put(key, value, line)
+        for inherited in merged:
+            if not isinstance(inherited, Map):
+                raise self._refuse(start, "<< takes a mapping, or a list of them")
+            for key in inherited.keys() - mapping.keys():
+                mapping.put(key, inherited[key], inherited.lines[key])
+        return mapping
+
+
+def parse_yaml(content: bytes, file: str) -> list[Any]:
+    """The documents in it. Raises RuleError."""
+    builder = _Builder(file, yaml.parse(content, Loader=yaml.CBaseLoader))
+    try:
+        documents = builder.documents()
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        line = mark.line + 1 if mark else 1
+        tabbed = re.match(rb" *\t", b"".join(content.splitlines()[line - 1 : line]))
+        fix = "indent with spaces, not tabs" if tabbed else "check the indentation, and quote text that holds : # or {"
+        raise RuleError([Problem(Place(file, line), f"not valid YAML: {error.problem}; {fix}")]) from None
+    except yaml.reader.ReaderError as error:
+        place = Place(file, content.count(b"\n", 0, error.position) + 1)
+        raise RuleError([Problem(place, f"not UTF-8 text ({error.reason}); save the file as UTF-8")]) from None
+    if builder.problems:
+        raise RuleError(builder.problems)
+    return documents
+
+
+def read_bytes(path: Path, file: str) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise RuleError([Problem(Place(file), f"cannot be read: {error.strerror}; check the path")]) from None
+    if len(content) > MAX_FILE_BYTES:
+        raise RuleError([Problem(Place(file), f"larger than {MAX_FILE_BYTES // 10**6} MB; split it")])
+    return content
+
+
+def read_yaml(path: Path, file: str) -> list[Any]:
+    return parse_yaml(read_bytes(path, file), file)

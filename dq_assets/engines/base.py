@@ -1,0 +1,29 @@
+"""What an engine does."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import pyarrow as pa
+from sqlglot import exp
+
+from dq_assets.model.relation import Relation
+
+
+class Engine(Protocol):
+    """One session, in one table's time zone. A failed query raises EngineError, with cell values masked."""
+
+    # Whether it has bit strings, which settle questions about dense integer keys.
+    has_bitmaps: bool
+
+    def run(self, query: exp.Expr) -> pa.Table:
+        """For small results."""
+
+    def stream(self, query: exp.Expr) -> Iterator[pa.RecordBatch]:
+        """For results of any size."""
+
+    def describe(self, query: exp.Expr) -> pa.Schema: ...
+
+    def materialize(self, name: str, query: exp.Expr) -> Relation:
+        """Run the query once and keep its rows until the session ends, so that every later read sees the same."""
+
+    def close(self) -> None: ...

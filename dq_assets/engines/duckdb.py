@@ -1,0 +1,177 @@
+"""The embedded engine. It reads Parquet where it lies and spills to disk, so no table has to fit in memory."""
+
+import glob
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import tzinfo
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+from sqlglot import exp
+from sqlglot.errors import ErrorLevel, UnsupportedError
+
+from dq_assets.engines.error_text import masked_error
+from dq_assets.engines.footers import FooterStatistics
+from dq_assets.model import sql
+from dq_assets.model.errors import DataError, EngineError
+from dq_assets.model.masking import without_secrets
+from dq_assets.model.relation import (
+    FILE_COLUMN,
+    Attachment,
+    Derived,
+    Frame,
+    ParquetFiles,
+    Relation,
+    Stream,
+    attachment,
+    fresh_name,
+    leaf,
+)
+from dq_assets.model.types import sql_type
+
+STREAM_ROWS = 122_880
+# These are raised before any row is read, or are about files and memory, so their text holds no cell value.
+_VALUE_FREE = (
+    duckdb.BinderException,
+    duckdb.CatalogException,
+    duckdb.ParserException,
+    duckdb.IOException,
+    duckdb.OutOfMemoryException,
+    duckdb.InterruptException,
+)
+
+
+class DuckDBEngine:
+    has_bitmaps = True
+
+    def __init__(self, zone: tzinfo, show_values: bool) -> None:
+        self._show_values = show_values
+        self._folder = TemporaryDirectory(prefix="dq-")
+        self._attached: set[Attachment] = set()
+        self._connection = duckdb.connect(
+            config={
+                # A name in a rule must never reach a Python variable or make DuckDB download anything.
+                "python_enable_replacements": False,
+                "autoinstall_known_extensions": False,
+                "temp_directory": self._folder.name,
+                "enable_external_file_cache": False,
+            }
+        )
+        self._connection.execute(f"SET TimeZone = {_text(str(zone))}; SET enable_progress_bar = false")
+
+    def close(self) -> None:
+        self._connection.close()
+        self._folder.cleanup()
+
+    def run(self, query: exp.Expr) -> pa.Table:
+        with self._errors(query):
+            return self._connection.sql(self._prepare(query)).to_arrow_table()
+
+    def stream(self, query: exp.Expr) -> Iterator[pa.RecordBatch]:
+        with self._errors(query):
+            yield from self._connection.sql(self._prepare(query)).to_arrow_reader(STREAM_ROWS)
+
+    def describe(self, query: exp.Expr) -> pa.Schema:
+        return self.run(sql.select(source=sql.subquery(query, "described")).limit(0)).schema
+
+    def materialize(self, name: str, query: exp.Expr) -> Relation:
+        schema = self.describe(query)
+        # Parquet has no 128-bit integer, and DuckDB would write a sum of integers as a double.
+        exact = [
+            sql.named(sql.cast(sql.column(field.name), sql_type(field.type)), field.name)
+            if pa.types.is_decimal(field.type)
+            else sql.column(field.name)
+            for field in schema
+        ]
+        path = self._scratch_file()
+        with self._errors(query):
+            rows = self._prepare(sql.select(*exact, source=sql.subquery(query, "kept")))
+            self._connection.execute(f"COPY ({rows}) TO {_text(path)} (FORMAT parquet, COMPRESSION lz4)")
+        return Relation(name, leaf(ParquetFiles(query, [path])), schema, FooterStatistics([path]))
+
+    def _scratch_file(self) -> str:
+        return str(Path(self._folder.name, f"{fresh_name()}.parquet"))
+
+    def _prepare(self, query: exp.Expr) -> str:
+        for node in query.find_all(exp.Table):
+            source = attachment(node)
+            if source is not None and source not in self._attached:
+                self._attach(node.name, source)
+                self._attached.add(source)
+        return query.sql("duckdb", unsupported_level=ErrorLevel.RAISE)
+
+    def _attach(self, name: str, source: Attachment) -> None:
+        match source:
+            case Frame():
+                self._connection.register(name, source.table)
+                return
+            case Derived():
+                rows = self._prepare(source.query)
+            case ParquetFiles():
+                rows = _read_parquet(source)
+            case Stream():
+                # A stream can be read once, and rules read many times.
+                path = self._scratch_file()
+                with pq.ParquetWriter(path, source.schema, compression="lz4") as writer:
+                    for batch in source.batches():
+                        writer.write_batch(batch)
+                rows = _read_parquet(ParquetFiles(source.origin, [path]))
+            case _:
+                raise EngineError(f"DuckDB cannot read {type(source).__name__}")
+        self._connection.execute(f"CREATE TEMP VIEW {name} AS {rows}")
+
+    @contextmanager
+    def _errors(self, query: exp.Expr) -> Iterator[None]:
+        try:
+            yield
+        except UnsupportedError as error:
+            raise EngineError(f"the SQL cannot run on DuckDB: {error}") from None
+        except DataError:
+            raise
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            message = re.split(r"\n+LINE \d+:|\n\s*Candidate functions", str(error))[0]
+            if not (self._show_values or isinstance(error, (*_VALUE_FREE, FileNotFoundError, PermissionError))):
+                message = masked_error(message, query, self._paths())
+            raise EngineError(without_secrets(" ".join(message.split())[:1000])) from None
+
+    def _paths(self) -> list[str]:
+        return [path for source in self._attached if isinstance(source, ParquetFiles) for path in source.paths]
+
+
+def _text(value: str) -> str:
+    return exp.Literal.string(value).sql("duckdb")
+
+
+def _read_parquet(files: ParquetFiles) -> str:
+    options = [
+        f"[{', '.join(_text(glob.escape(path)) for path in files.paths)}]",
+        # Without this, filters skip files whose only offending value is a NaN.
+        "can_have_nan = true",
+        # Guessing columns from folder names turns NULL into 'null'.
+        "hive_partitioning = false",
+    ]
+    if files.field_ids is not None:
+        options.append(f"schema = {_by_field_id(files.field_ids)}")
+    elif len(files.paths) > 1:
+        options.append("union_by_name = true")
+    if files.with_file_column:
+        options.append(f"filename = {_text(FILE_COLUMN)}")
+    return f"SELECT * FROM read_parquet({', '.join(options)})"
+
+
+def _by_field_id(fields: pa.Schema | pa.StructType) -> str:
+    entries = []
+    for field in fields:
+        entry = f"name: {_text(field.name)}, type: {_text(sql_type(field.type).sql('duckdb'))}, default_value: NULL"
+        if pa.types.is_struct(field.type):
+            entry += f", children: {_by_field_id(field.type)}"
+        entries.append(f"{int(field.metadata[b'PARQUET:field_id'])}: {{{entry}}}")
+    return f"MAP {{{', '.join(entries)}}}"
+
+
+def connect(zone: tzinfo, *, show_values: bool) -> DuckDBEngine:
+    return DuckDBEngine(zone, show_values)

@@ -1,0 +1,61 @@
+"""Exact statistics from Parquet footers."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dq_assets.model.errors import DataError
+from dq_assets.model.relation import ColumnStatistics, combined, has_exact_bounds
+
+
+class FooterStatistics:
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = paths
+        self._columns: dict[str, ColumnStatistics] = {}
+
+    @cached_property
+    def footers(self) -> list[pq.FileMetaData]:
+        found = []
+        for path in self._paths:
+            try:
+                found.append(pq.read_metadata(path))
+            except (pa.ArrowException, OSError) as error:
+                raise DataError(f"{path} cannot be read as Parquet: {error}") from None
+        return found
+
+    @cached_property
+    def _layout(self) -> dict[str, tuple[int, pa.DataType]]:
+        """Each plain column's position and type. Files that disagree are cast when read, so they prove nothing."""
+        schema = self.footers[0].schema
+        if any(not footer.schema.equals(schema) for footer in self.footers[1:]):
+            return {}
+        paths = [schema.column(position).path for position in range(len(schema))]
+        positions = {path: position for position, path in enumerate(paths)}
+        if len(positions) != len(paths):
+            return {}
+        fields = schema.to_arrow_schema()
+        return {f.name: (positions[f.name], f.type) for f in fields if f.name in positions and not f.type.num_fields}
+
+    @property
+    def rows(self) -> int:
+        return sum(footer.num_rows for footer in self.footers)
+
+    def column(self, name: str) -> ColumnStatistics:
+        if name not in self._columns:
+            self._columns[name] = self._read(*self._layout[name]) if name in self._layout else ColumnStatistics()
+        return self._columns[name]
+
+    def _read(self, position: int, type_: pa.DataType) -> ColumnStatistics:
+        parts = []
+        for group in (footer.row_group(n) for footer in self.footers for n in range(footer.num_row_groups)):
+            found = group.column(position).statistics
+            nulls = found.null_count if found is not None and found.has_null_count else None
+            bounded = found is not None and found.has_min_max and has_exact_bounds(type_)
+            try:
+                part = ColumnStatistics(nulls, found.min, found.max) if bounded else ColumnStatistics(nulls)
+            except (OverflowError, ValueError):  # a date beyond Python's range, such as infinity
+                part = ColumnStatistics(nulls)
+            parts.append((group.num_rows, part))
+        return combined(parts)
