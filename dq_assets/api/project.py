@@ -1,0 +1,129 @@
+"""`dq_assets.Project`: the gate and its records, from any job, with or without Dagster."""
+
+import os
+from dataclasses import replace
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from dq_assets.model.batch import Batch, BatchState, Health, Outcome
+from dq_assets.model.drift import Change
+from dq_assets.model.errors import BlockedError, DataError
+from dq_assets.model.result import Report
+from dq_assets.reports.status import statuses
+from dq_assets.reports.stops import Stops
+from dq_assets.workflows import batch_rows, build, gate, overrides, quarantine
+from dq_assets.workflows.rollback import Rollback, rollback
+from dq_assets.workflows.session import open_existing, open_session
+from dq_assets.workflows.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pyiceberg.catalog import Catalog
+
+
+class Project:
+    """A folder with `rules/` and, optionally, `dq.yaml`. Edited files take effect on the next call."""
+
+    def __init__(self, root: str | os.PathLike[str] = ".") -> None:
+        self._workspace = Workspace(os.fspath(root))
+
+    @property
+    def workspace(self) -> Workspace:
+        return self._workspace.refresh()
+
+    @property
+    def catalog(self) -> "Catalog":
+        """The default source's PyIceberg catalog."""
+        from dq_assets.tables.iceberg.source import IcebergSource
+
+        workspace = self.workspace
+        source = workspace.source(workspace.settings.default_source)
+        if not isinstance(source, IcebergSource):
+            raise DataError("the default source is not an Iceberg catalog")
+        return source.catalog
+
+    def publish(
+        self,
+        table: str,
+        data: Any,
+        partition: date | str | None = None,
+        idempotency_key: str | None = None,
+        *,
+        now: datetime | None = None,
+    ) -> Outcome:
+        """Put a frame or files through the gate. A hold is an outcome, not an exception."""
+        workspace = self.workspace
+        spec = workspace.catalogue.usable(table)
+        named = spec.partition(partition)
+        with open_session(workspace, spec, now) as session:
+            return gate.publish(session, replace(build.offer(session, data, named), idempotency_key=idempotency_key))
+
+    def build(self, table: str, partition: date | str | None = None, *, now: datetime | None = None) -> Outcome:
+        """Run a table's `query:` through the gate. Raises BlockedError while an input is held."""
+        return build.build(self.workspace, table, partition, now=now)
+
+    def read(self, table: str) -> pa.Table:
+        """What consumers see."""
+        workspace = self.workspace
+        return batch_rows.read_all(open_existing(workspace, table).rows(), workspace.engine_name(table))
+
+    def quarantined(self, table: str) -> pa.Table:
+        """The rows set aside, with the rules that they broke in `_dq_rules`."""
+        workspace = self.workspace
+        spec = workspace.catalogue.known(table)
+        source = workspace.source_of(spec.name)
+        if set_aside := source.open(spec.quarantine_name):
+            return batch_rows.read_all(set_aside.rows(), workspace.engine_name(table))
+        current = source.open(spec.name)
+        return quarantine.with_own_columns(current.schema if current else pa.schema([])).empty_table()
+
+    def sql(self, query: str) -> pa.Table:
+        """A read-only query over the project's tables, such as the one that a result keeps."""
+        return batch_rows.run_query(self.workspace, query)
+
+    def status(self, table: str) -> Health:
+        workspace = self.workspace
+        with workspace.store.read() as records:
+            return statuses(workspace.catalogue, records, workspace.catalogue.known(table))[0].health
+
+    def require_healthy(self, table: str, partition: date | str | None = None) -> None:
+        """Raise BlockedError while the table, or just this partition of it, is blocked."""
+        workspace = self.workspace
+        spec = workspace.catalogue.known(table)
+        with workspace.store.read() as records:
+            stops = Stops(workspace.catalogue, records.holds.open(spec.name))
+        named = spec.partition(partition)
+        if reasons := stops.of_read(spec.name, [named] if named else None):
+            raise BlockedError("; ".join(reasons[:5]))
+
+    def batches(self, table: str | None = None, limit: int | None = None) -> list[Batch]:
+        """Newest first."""
+        workspace = self.workspace
+        shown = [state for state in BatchState if state is not BatchState.ABANDONED]
+        with workspace.store.read() as records:
+            return records.batches.of(table and workspace.catalogue.known(table).name, *shown, limit=limit)
+
+    def report(self, batch_id: str) -> Report:
+        workspace = self.workspace
+        batch = batch_rows.find_batch(workspace, batch_id)
+        with workspace.store.read() as records:
+            return records.batches.report(batch.id)
+
+    def release(self, batch_id: str, reason: str, by: str | None = None) -> Outcome:
+        return overrides.release(self.workspace, batch_id, reason, by)
+
+    def discard(self, batch_id: str, reason: str = "discarded", by: str | None = None) -> Batch:
+        return overrides.discard(self.workspace, batch_id, reason, by)
+
+    def replay(self, table: str) -> Outcome | None:
+        """Publish the quarantined rows that now pass, once. None if the quarantine is empty."""
+        return overrides.replay(self.workspace, table)
+
+    def accept_schema(self, table: str, reason: str, by: str | None = None) -> list[Change]:
+        return overrides.accept_schema(self.workspace, table, reason, by)
+
+    def rollback(
+        self, table: str, to: str, reason: str = "rolled back", by: str | None = None, *, force: bool = False
+    ) -> Rollback:
+        return rollback(self.workspace, table, to, reason, by, force=force)

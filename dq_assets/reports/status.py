@@ -1,0 +1,75 @@
+"""Each table's health, and why."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.model.batch import Health, Hold
+from dq_assets.model.severity import Severity
+from dq_assets.model.table import TableSpec
+from dq_assets.store.states import Finding, TableState
+from dq_assets.store.store import Records
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    table: TableSpec
+    health: Health
+    reasons: list[str]
+    holds: list[Hold]
+    state: TableState
+    # Held tables that it rests on.
+    stopped_by: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        audited_at: datetime | None = self.state.audited_at
+        return {
+            "table": self.table.name,
+            "status": self.health,
+            "tier": self.table.tier,
+            "owner": self.table.owner,
+            "reasons": self.reasons,
+            "held_batches": list(dict.fromkeys(hold.batch_id for hold in self.holds)),
+            "stopped_by": self.stopped_by,
+            "last_batch": self.state.last_batch_id,
+            "version": self.state.audited_version,
+            "audited_at": audited_at.isoformat() if audited_at else None,
+        }
+
+
+def statuses(catalogue: Catalogue, records: Records, only: TableSpec | None = None) -> list[TableStatus]:
+    holds: dict[str, list[Hold]] = defaultdict(list)
+    for hold in records.holds.open():
+        holds[hold.table].append(hold)
+    stopped_by: dict[str, list[str]] = defaultdict(list)
+    for held in holds:
+        for dependant in catalogue.lineage.descendants(held):
+            stopped_by[dependant.lower()].append(held)
+    findings: dict[str, list[Finding]] = defaultdict(list)
+    for finding in records.findings.of(only.name if only else None):
+        findings[finding.table].append(finding)
+    states = {only.name.lower(): records.states.get(only.name)} if only else records.states.all()
+    found = []
+    for table in [only] if only else catalogue:
+        key = table.name.lower()
+        state = states.get(key) or TableState(key)
+        health, reasons = _health(catalogue, table, holds.get(key, []), findings[key], state)
+        found.append(TableStatus(table, health, reasons, holds.get(key, []), state, stopped_by[key]))
+    return found
+
+
+def _health(
+    catalogue: Catalogue, table: TableSpec, holds: list[Hold], findings: Iterable[Finding], state: TableState
+) -> tuple[Health, list[str]]:
+    if blocking := [*map(str, holds), *map(str, catalogue.problems_of(table.name))]:
+        return "blocked", blocking
+    rules = {rule.id for rule in table.rules}
+    serious = [finding for finding in findings if finding.severity.at_least(Severity.HIGH) and finding.rule_id in rules]
+    if serious:
+        return "suspect", [f"{finding.partition}: {finding.message}".removeprefix(": ") for finding in serious]
+    if state.audited_at is None:
+        return "unknown", ["not audited yet"]
+    return "healthy", []

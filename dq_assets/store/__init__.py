@@ -1,0 +1,1 @@
+"""The truth for batches, results, holds and cursors."""

@@ -1,0 +1,65 @@
+"""Batches and their results."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from dq_assets.model.batch import Batch, BatchState
+from dq_assets.model.result import Report, Result
+from dq_assets.store.queries import Queries
+from dq_assets.store.schema import batches, results
+
+
+def _values(batch: Batch) -> dict[str, Any]:
+    return {field.name: getattr(batch, field.name) for field in fields(batch) if field.name != "number"}
+
+
+class Batches(Queries):
+    def add(self, batch: Batch, report: Report) -> Batch:
+        number = self._connection.scalar(batches.insert().values(_values(batch)).returning(batches.c.number))
+        rows = [
+            {
+                "batch_id": batch.id,
+                "position": position,
+                "table": batch.table,
+                "rule_id": result.id,
+                "status": result.status.value,
+                "severity": result.severity.value,
+                "created_at": batch.created_at,
+                "body": result.to_dict(),
+            }
+            for position, result in enumerate(report)
+        ]
+        if rows:
+            self._connection.execute(results.insert(), rows)
+        return replace(batch, number=number or 0)
+
+    def update(self, batch_id: str, **values: Any) -> None:
+        self._connection.execute(batches.update().where(batches.c.id == batch_id).values(values))
+
+    def _select(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Batch]:
+        query = sa.select(batches).where(*conditions).order_by(batches.c.number.desc()).limit(limit)
+        found = []
+        for row in self._rows(query):
+            row.update({key: tuple(row[key]) for key in ("partitions", "supersedes")}, state=BatchState(row["state"]))
+            found.append(Batch(**row))
+        return found
+
+    def get(self, batch_id: str) -> Batch | None:
+        return next(iter(self._select(batches.c.id == batch_id)), None)
+
+    def of(self, table: str | None, *states: BatchState, after: int = 0, limit: int | None = None) -> list[Batch]:
+        """Newest first: of one table or of all, in these states or in any."""
+        conditions = [batches.c.number > after]
+        conditions += [batches.c.table == table] if table else []
+        conditions += [batches.c.state.in_(states)] if states else []
+        return self._select(*conditions, limit=limit)
+
+    def published_with_key(self, table: str, key: str) -> Batch | None:
+        same = (batches.c.table == table, batches.c.idempotency_key == key, batches.c.state == BatchState.PUBLISHED)
+        return next(iter(self._select(*same)), None)
+
+    def report(self, batch_id: str) -> Report:
+        query = sa.select(results.c.body).where(results.c.batch_id == batch_id).order_by(results.c.position)
+        return Report(tuple(map(Result.from_dict, self._connection.scalars(query))))

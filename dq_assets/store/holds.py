@@ -1,0 +1,48 @@
+"""Holds, and the overrides that people made."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from dq_assets.model.batch import Hold
+from dq_assets.store.queries import Queries
+from dq_assets.store.schema import holds, overrides
+
+
+@dataclass(frozen=True)
+class Override:
+    table: str
+    action: str
+    batch_id: str | None
+    who: str
+    reason: str
+    at: datetime
+
+
+class Holds(Queries):
+    def add(self, opened: Iterable[Hold]) -> None:
+        if rows := [asdict(hold) for hold in opened]:
+            self._connection.execute(holds.insert(), rows)
+
+    def open(self, table: str | None = None) -> list[Hold]:
+        columns = holds.c["table", "partition", "batch_id", "reason", "opened_at"]
+        query = sa.select(*columns).where(holds.c.closed_at.is_(None)).order_by(holds.c.number)
+        return [Hold(**row) for row in self._rows(query.where(holds.c.table == table) if table else query)]
+
+    def close(self, batch_id: str, at: datetime, partition: str | None = None) -> None:
+        """All of a batch's holds, or the one on a partition."""
+        query = holds.update().where(holds.c.batch_id == batch_id, holds.c.closed_at.is_(None)).values(closed_at=at)
+        self._connection.execute(query if partition is None else query.where(holds.c.partition == partition))
+
+
+class Overrides(Queries):
+    def add(self, override: Override) -> None:
+        self._connection.execute(overrides.insert().values(asdict(override)))
+
+    def of(self, table: str | None = None) -> list[Override]:
+        """Newest first."""
+        query = sa.select(*(column for column in overrides.c if column.name != "number"))
+        query = query.order_by(overrides.c.number.desc())
+        return [Override(**row) for row in self._rows(query.where(overrides.c.table == table) if table else query)]

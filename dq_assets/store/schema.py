@@ -1,0 +1,173 @@
+"""The store's tables. A change here needs a migration; a test compares the two."""
+
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+
+class Moment(sa.TypeDecorator[datetime]):
+    """Aware in Python, UTC in the database."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+class Name(sa.TypeDecorator[str]):
+    """Kept in lower case, so that respelling a table cannot shake off its holds."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.lower()
+
+
+class ArrowSchema(sa.TypeDecorator[pa.Schema]):
+    impl = sa.LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: pa.Schema | None, dialect: sa.Dialect) -> bytes | None:
+        return None if value is None else bytes(value.remove_metadata().serialize())
+
+    def process_result_value(self, value: bytes | None, dialect: sa.Dialect) -> pa.Schema | None:
+        return None if value is None else pa.ipc.read_schema(pa.py_buffer(value))
+
+
+def serial(name: str) -> sa.Column[int]:
+    # SQLite numbers rows by itself only in a column of exactly the type INTEGER.
+    return sa.Column(name, sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
+
+
+metadata = sa.MetaData()
+
+batches = sa.Table(
+    "batches",
+    metadata,
+    serial("number"),
+    sa.Column("id", sa.Text, nullable=False, unique=True),
+    sa.Column("table", Name, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("origin", sa.Text, nullable=False),
+    sa.Column("created_at", Moment, nullable=False),
+    sa.Column("partitions", sa.JSON, nullable=False),
+    sa.Column("write", sa.Text),
+    sa.Column("named_partition", sa.Text),
+    sa.Column("input_rows", sa.BigInteger, nullable=False),
+    sa.Column("published_rows", sa.BigInteger, nullable=False),
+    sa.Column("quarantined_rows", sa.BigInteger, nullable=False),
+    sa.Column("idempotency_key", sa.Text),
+    sa.Column("run_id", sa.Text),
+    sa.Column("releases", sa.Text),
+    sa.Column("supersedes", sa.JSON, nullable=False),
+    sa.Column("held_for", sa.Text),
+    sa.Column("held_file", sa.Text),
+    sa.Column("schema", ArrowSchema),
+    sa.Column("version", sa.Text),
+    sa.Column("quarantine_version", sa.Text),
+    sa.Column("inputs", sa.JSON, nullable=False),
+    sa.Index("batches_by_table", "table", "state", "number"),
+    sa.Index("batches_by_key", "table", "idempotency_key"),
+    sqlite_autoincrement=True,
+)
+
+results = sa.Table(
+    "results",
+    metadata,
+    sa.Column("batch_id", sa.Text, sa.ForeignKey("batches.id"), primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("table", Name, nullable=False),
+    sa.Column("rule_id", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("severity", sa.Text, nullable=False),
+    sa.Column("created_at", Moment, nullable=False),
+    sa.Column("body", sa.JSON, nullable=False),
+    sa.Index("results_by_rule", "table", "rule_id", "created_at"),
+)
+
+holds = sa.Table(
+    "holds",
+    metadata,
+    serial("number"),
+    sa.Column("table", Name, nullable=False),
+    sa.Column("partition", sa.Text, nullable=False),
+    sa.Column("batch_id", sa.Text, sa.ForeignKey("batches.id"), nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("opened_at", Moment, nullable=False),
+    sa.Column("closed_at", Moment),
+    sa.Index("holds_open", "closed_at", "table"),
+)
+
+# What is wrong with the published rows now: the latest verdicts that did not pass.
+findings = sa.Table(
+    "findings",
+    metadata,
+    sa.Column("table", Name, primary_key=True),
+    sa.Column("partition", sa.Text, primary_key=True),
+    sa.Column("rule_id", sa.Text, primary_key=True),
+    sa.Column("batch_id", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("severity", sa.Text, nullable=False),
+    sa.Column("message", sa.Text, nullable=False),
+)
+
+table_states = sa.Table(
+    "table_states",
+    metadata,
+    sa.Column("table", Name, primary_key=True),
+    sa.Column("accepted_schema", ArrowSchema),
+    sa.Column("accepted_breaks", sa.JSON),
+    sa.Column("audited_version", sa.Text),
+    sa.Column("audited_at", Moment),
+    sa.Column("last_batch_id", sa.Text),
+)
+
+overrides = sa.Table(
+    "overrides",
+    metadata,
+    serial("number"),
+    sa.Column("table", Name, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("batch_id", sa.Text),
+    sa.Column("who", sa.Text, nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("at", Moment, nullable=False),
+)
+
+# What happened to each table, in order. Sensors follow it with a cursor.
+events = sa.Table(
+    "events",
+    metadata,
+    serial("number"),
+    sa.Column("table", Name, nullable=False),
+    sa.Column("partition", sa.Text, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("batch_id", sa.Text),
+    sa.Column("run_id", sa.Text),
+    sa.Index("events_by_partition", "table", "partition"),
+    sqlite_autoincrement=True,
+)
+
+builds = sa.Table(
+    "builds",
+    metadata,
+    sa.Column("table", Name, primary_key=True),
+    sa.Column("partition", sa.Text, primary_key=True),
+    sa.Column("wanted", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("built", sa.BigInteger, nullable=False, server_default="-1"),
+    sa.Column("attempts", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("requested_at", Moment),
+)
+
+cursors = sa.Table(
+    "cursors",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("position", sa.BigInteger, nullable=False),
+)

@@ -1,0 +1,1 @@
+"""Table formats: describe a version, read it, commit to it."""

@@ -1,0 +1,108 @@
+"""What a table format does."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import Protocol
+
+import pyarrow as pa
+from sqlglot import exp
+
+from dq_assets.engines.base import Engine
+from dq_assets.model import sql
+from dq_assets.model.partition import Partition, Partitioning
+from dq_assets.model.relation import Relation
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some partitions of a table."""
+
+    partitioning: Partitioning
+    partitions: Sequence[Partition]
+
+    def contains(self, rows: Relation) -> exp.Expr:
+        return self.partitioning.contains(rows, *self.partitions)
+
+    @cached_property
+    def _members(self) -> frozenset[Partition]:
+        return frozenset(self.partitions)
+
+    def holder(self, moment: date) -> Partition | None:
+        """The one of these partitions that the moment lies in."""
+        partition = Partition.containing(moment, self.partitioning.grain, self.partitions[0].zone)
+        return partition if partition in self._members else None
+
+
+@dataclass(frozen=True)
+class Removal:
+    """The rows that a write takes out: those in a span, those that match, or with neither, all of them."""
+
+    span: Span | None = None
+    matching: Callable[[Relation], exp.Expr] | None = None
+
+    def predicate(self, rows: Relation) -> exp.Expr:
+        """Never NULL, so that every row either goes or stays."""
+        if self.span:
+            return sql.holds(self.span.contains(rows))
+        return sql.holds(self.matching(rows)) if self.matching else exp.true()
+
+    def remaining(self, rows: Relation) -> Relation:
+        return rows.filter(sql.negate(self.predicate(rows)))
+
+
+@dataclass(frozen=True)
+class Write:
+    batch_id: str
+    rows: Relation
+    # The table's schema afterwards. Where a type changes, the rows that remain are cast.
+    schema: pa.Schema
+    removal: Removal | None = None
+    # Used only to lay out a new table.
+    partitioning: Partitioning | None = None
+
+
+class TableVersion(Protocol):
+    """A table as it stood at one moment."""
+
+    @property
+    def version(self) -> str: ...
+
+    @property
+    def schema(self) -> pa.Schema: ...
+
+    @property
+    def partitioning(self) -> Partitioning | None:
+        """The table's own layout, if that is by time."""
+
+    def rows(self, span: Span | None = None) -> Relation: ...
+
+    def written_by(self, batch_id: str) -> Relation:
+        """The new rows of the batch that made this version."""
+
+    def commit_of(self, batch_id: str) -> str | None:
+        """The version that a batch made, if it is this one or an earlier one."""
+
+    def foreign_commits_since(self, version: str) -> int:
+        """How many commits of other writers changed rows after that version."""
+
+
+class Source(Protocol):
+    """A place that holds tables. A failure raises DataError."""
+
+    def open(self, table: str, version: str | None = None) -> TableVersion | None:
+        """The newest version by default. None if there is no such table."""
+
+    def commit(self, table: str, base: TableVersion | None, write: Write, engine: Engine) -> str:
+        """One atomic commit on top of `base`, or CommitConflictError if the table has moved on."""
+
+    def restore(self, table: str, version: str | None) -> None:
+        """Make an earlier version the newest again. None removes the table."""
+
+    def stash(self, table: str, batch_id: str, rows: Relation, engine: Engine) -> str:
+        """Keep held rows where no reader of the table sees them. Returns their address."""
+
+    def unstash(self, table: str, address: str) -> Relation: ...
+
+    def drop_stash(self, table: str, address: str) -> None: ...

@@ -1,0 +1,170 @@
+"""One guarded commit: the schema change, the removed files and the new ones land together or not at all."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from uuid import UUID, uuid4
+
+import pyarrow as pa
+from pyiceberg.catalog import Catalog
+from pyiceberg.exceptions import CommitFailedException, TableAlreadyExistsError
+from pyiceberg.io import FileIO
+from pyiceberg.io.pyarrow import _dataframe_to_data_files
+from pyiceberg.manifest import DataFile
+from pyiceberg.table import FileScanTask, Table, Transaction
+from pyiceberg.table.update import (
+    AssertCreate,
+    AssertCurrentSchemaId,
+    AssertRefSnapshotId,
+    AssertTableUUID,
+    TableRequirement,
+)
+from pyiceberg.transforms import IdentityTransform
+
+from dq_assets.engines.base import Engine
+from dq_assets.model import sql
+from dq_assets.model.drift import drift
+from dq_assets.model.relation import FILE_COLUMN, Relation
+from dq_assets.tables.base import Removal, Write
+from dq_assets.tables.iceberg.files import arrow_schema, local_path
+from dq_assets.tables.iceberg.version import BATCH_PROPERTY, IcebergVersion, write_id
+
+# Rows pass through this process in pieces of about this size.
+CHUNK_BYTES = 256 * 2**20
+
+
+def unchanged(table: Table) -> tuple[TableRequirement, ...]:
+    metadata = table.metadata
+    return (
+        AssertTableUUID(uuid=metadata.table_uuid),
+        AssertRefSnapshotId(ref="main", snapshot_id=metadata.current_snapshot_id),
+        AssertCurrentSchemaId(current_schema_id=metadata.current_schema_id),
+    )
+
+
+def create(catalog: Catalog, identifier: tuple[str, ...], write: Write, engine: Engine) -> str:
+    transaction = catalog.create_table_transaction(identifier, write.schema)
+    if write.partitioning:
+        column = write.partitioning.column_of(write.rows.project(write.schema))
+        grain = write.partitioning.grain
+        with transaction.update_spec() as spec:
+            if grain == "day" and pa.types.is_date(column.type):
+                spec.add_field(column.name, IdentityTransform())
+            else:
+                spec.add_field(column.name, grain, f"{column.name}__{grain}")
+    return _commit(transaction, (AssertCreate(),), write, [], None, engine)
+
+
+def update(base: IcebergVersion, write: Write, engine: Engine) -> str:
+    transaction = base.table.transaction()
+    retyped = _evolve(transaction, base.schema, write.schema)
+    dropped, rewritten = _affected_files(base, write.removal, engine)
+    if retyped:  # Iceberg cannot change a type in place, so the rows that remain are written again
+        gone = {task.file.file_path for task in dropped}
+        rewritten = [task for task in base.tasks() if task.file.file_path not in gone]
+    carried = base.read(rewritten) if rewritten else None
+    if carried and write.removal:
+        carried = write.removal.remaining(carried)
+    removed = [task.file for task in dropped + rewritten]
+    return _commit(transaction, unchanged(base.table), write, removed, carried, engine)
+
+
+def _evolve(transaction: Transaction, old: pa.Schema, new: pa.Schema) -> bool:
+    """Returns whether a column had to be replaced by one of another type."""
+    changes = drift(old, new)
+    if breaking := [change for change in changes if change.breaks]:
+        with transaction.update_schema() as schema:
+            for change in breaking:
+                schema.delete_column((change.column,))
+    if fields := [(change.column, change.new) for change in changes if change.new is not None]:
+        with transaction.update_schema() as schema:
+            schema.union_by_name(pa.schema(fields))
+    retyped = [change.column for change in breaking if change.new is not None]
+    for name in sorted(retyped, key=new.names.index):
+        with transaction.update_schema() as schema:
+            if position := new.names.index(name):
+                schema.move_after(name, new.names[position - 1])
+            else:
+                schema.move_first(name)
+    return bool(retyped)
+
+
+def _affected_files(
+    base: IcebergVersion, removal: Removal | None, engine: Engine
+) -> tuple[list[FileScanTask], list[FileScanTask]]:
+    """The files that go whole, and those that hold some rows to remove."""
+    if removal is None:
+        return [], []
+    dropped: list[FileScanTask] = []
+    unsure: list[FileScanTask] = []
+    for task in base.tasks(removal.span):
+        whole = base.lies_within(task, removal.span) if removal.span else removal.matching is None
+        (dropped if whole else unsure).append(task)
+    if not unsure:
+        return dropped, []
+    rows = base.read(unsure, with_file=True)
+    found = engine.run(rows.select(sql.column(FILE_COLUMN), where=removal.predicate(rows)).distinct())
+    by_path = {path: task for task in unsure for path in (task.file.file_path, local_path(task.file.file_path))}
+    return dropped, [by_path[path] for path in found.column(0).to_pylist()]
+
+
+def _commit(
+    transaction: Transaction,
+    requirements: tuple[TableRequirement, ...],
+    write: Write,
+    removed: list[DataFile],
+    carried: Relation | None,
+    engine: Engine,
+) -> str:
+    table = transaction._table
+    added: list[DataFile] = []
+    try:
+        added.extend(_write_files(transaction, write.rows, write_id(write.batch_id), engine))
+        added.extend(_write_files(transaction, carried, uuid4(), engine) if carried else ())
+        snapshots = transaction.update_snapshot({BATCH_PROPERTY: write.batch_id})
+        with snapshots.overwrite() if removed else snapshots.fast_append() as snapshot:
+            for file in removed:
+                snapshot.delete_data_file(file)
+            for file in added:
+                snapshot.append_data_file(file)
+    except BaseException:
+        _delete(table.io, added)
+        raise
+    try:
+        # Not commit_transaction(): on a conflict that would land these rows on a version that nobody audited.
+        table.catalog.commit_table(table, requirements, transaction._updates)
+    except (CommitFailedException, TableAlreadyExistsError):
+        # A catalog's client may retry a commit that had landed, and then report a conflict with it.
+        landed = table.catalog.table_exists(table.name()) and table.catalog.load_table(table.name()).snapshot_by_id(
+            snapshot.snapshot_id
+        )
+        if not landed:
+            _delete(table.io, added)
+            raise
+    return str(snapshot.snapshot_id)
+
+
+def _write_files(transaction: Transaction, rows: Relation, mark: UUID, engine: Engine) -> Iterator[DataFile]:
+    metadata = transaction.table_metadata
+    schema, numbers = arrow_schema(metadata.schema()), count()
+    for chunk in _chunks(engine.stream(rows.project(schema).select())):
+        stored = chunk.rename_columns(schema.names).cast(schema)
+        yield from _dataframe_to_data_files(metadata, stored, transaction._table.io, mark, numbers)
+
+
+def _chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    pending, size = [], 0
+    for batch in batches:
+        pending.append(batch)
+        size += batch.nbytes
+        if size >= CHUNK_BYTES:
+            yield pa.Table.from_batches(pending)
+            pending, size = [], 0
+    if any(batch.num_rows for batch in pending):
+        yield pa.Table.from_batches(pending)
+
+
+def _delete(io: FileIO, files: list[DataFile]) -> None:
+    for file in files:
+        with suppress(OSError):  # an orphan file harms nobody, and the first error matters more
+            io.delete(file.file_path)

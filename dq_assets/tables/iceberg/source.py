@@ -1,0 +1,145 @@
+"""An Iceberg catalog as a source of tables."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyiceberg.catalog import Catalog, load_catalog
+from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.io import FileIO, load_file_io
+from pyiceberg.table import Table
+from pyiceberg.table.refs import SnapshotRefType
+from pyiceberg.table.update import SetCurrentSchemaUpdate, SetSnapshotRefUpdate, TableUpdate
+
+from dq_assets.engines.base import Engine
+from dq_assets.model import sql
+from dq_assets.model.errors import DataError
+from dq_assets.model.relation import ParquetFiles, Relation, Stream, leaf
+from dq_assets.model.types import storable_schema
+from dq_assets.tables.base import TableVersion, Write
+from dq_assets.tables.iceberg import commit
+from dq_assets.tables.iceberg.errors import lake_errors
+from dq_assets.tables.iceberg.files import local_path
+from dq_assets.tables.iceberg.version import NO_SNAPSHOT, IcebergVersion
+
+# Below the table's own location, so it has the table's access rules; orphan-file removal skips it for its underscore.
+HELD_FOLDER = "_dq_held"
+
+
+class IcebergSource:
+    def __init__(self, name: str, properties: Mapping[str, str]) -> None:
+        self._name, self._properties = name, properties
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        with lake_errors(f"source {self._name}"):
+            return load_catalog(self._name, **self._properties)
+
+    def _identifier(self, table: str) -> tuple[str, ...]:
+        parts = table.split(".")
+        if len(parts) > 1 and parts[0].lower() == self._name.lower():
+            del parts[0]
+        return tuple(parts) if len(parts) > 1 else ("default", *parts)
+
+    def _load(self, table: str) -> Table | None:
+        identifier = self._identifier(table)
+        with lake_errors(table):
+            with suppress(NoSuchTableError, NoSuchNamespaceError):
+                return self.catalog.load_table(identifier)
+            spelled = self._spelled(identifier)
+            return self.catalog.load_table(spelled) if spelled else None
+
+    def _spelled(self, identifier: tuple[str, ...]) -> tuple[str, ...] | None:
+        """The catalog's own spelling of a name that differs from it only in case."""
+        found: tuple[str, ...] = ()
+        for depth, part in enumerate(identifier, 1):
+            names = self.catalog.list_tables(found) if depth == len(identifier) else self.catalog.list_namespaces(found)
+            match = next((name[-1] for name in names if name[-1].lower() == part.lower()), None)
+            if match is None:
+                return None
+            found = (*found, match)
+        return found
+
+    def open(self, table: str, version: str | None = None) -> IcebergVersion | None:
+        loaded = self._load(table)
+        if loaded is None:
+            return None
+        snapshot = loaded.current_snapshot() if version is None else loaded.snapshot_by_id(int(version))
+        if snapshot is None and version not in (None, NO_SNAPSHOT):
+            raise DataError(f"{table} no longer has snapshot {version}; it has expired")
+        return IcebergVersion(table, loaded, snapshot)
+
+    def _in_namespace(self, table: str) -> tuple[str, ...]:
+        identifier = self._identifier(table)
+        for depth in range(1, len(identifier)):
+            if not self.catalog.namespace_exists(identifier[:depth]):
+                try:
+                    self.catalog.create_namespace(identifier[:depth])
+                except Exception as error:  # catalogs report a lost race in different ways
+                    lost_race = isinstance(error, NamespaceAlreadyExistsError)
+                    if not (lost_race or self.catalog.namespace_exists(identifier[:depth])):
+                        raise
+        return identifier
+
+    def commit(self, table: str, base: TableVersion | None, write: Write, engine: Engine) -> str:
+        with lake_errors(table):
+            if isinstance(base, IcebergVersion):
+                return commit.update(base, write, engine)
+            return commit.create(self.catalog, self._in_namespace(table), write, engine)
+
+    def restore(self, table: str, version: str | None) -> None:
+        target = self.open(table, version)
+        if target is None:
+            return
+        with lake_errors(table):
+            if version is None or target.snapshot is None:
+                self.catalog.drop_table(target.table.name())
+            elif target.snapshot.snapshot_id != target.table.metadata.current_snapshot_id:
+                snapshot_id = target.snapshot.snapshot_id
+                updates: tuple[TableUpdate, ...] = (
+                    SetSnapshotRefUpdate(ref_name="main", type=SnapshotRefType.BRANCH, snapshot_id=snapshot_id),  # type: ignore[call-arg]
+                    SetCurrentSchemaUpdate(schema_id=target.iceberg_schema.schema_id),
+                )
+                self.catalog.commit_table(target.table, commit.unchanged(target.table), updates)
+
+    def _io(self, table: str, address: str) -> FileIO:
+        loaded = self._load(table)
+        return loaded.io if loaded else load_file_io(self.catalog.properties, address)
+
+    def _location(self, table: str) -> str:
+        if loaded := self._load(table):
+            return loaded.location()
+        # Staged and never committed: it only asks the catalog where the table would live.
+        staged = self.catalog.create_table_transaction(self._in_namespace(table), pa.schema([("held", pa.bool_())]))
+        return staged.table_metadata.location
+
+    def stash(self, table: str, batch_id: str, rows: Relation, engine: Engine) -> str:
+        with lake_errors(table):
+            address = f"{self._location(table)}/{HELD_FOLDER}/{batch_id}.parquet"
+            schema = storable_schema(rows.schema)
+            with (
+                self._io(table, address).new_output(address).create() as file,
+                pq.ParquetWriter(file, schema) as writer,
+            ):
+                for batch in engine.stream(rows.project(schema).select()):
+                    writer.write_batch(batch.cast(schema))
+        return address
+
+    def unstash(self, table: str, address: str) -> Relation:
+        with lake_errors(f"the held rows of {table}"):
+            file = self._io(table, address).new_input(address)
+            with file.open() as stream:
+                schema = storable_schema(pq.read_schema(stream))
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            with file.open() as stream:
+                yield from (batch.cast(schema) for batch in pq.ParquetFile(stream).iter_batches())
+
+        origin, path = sql.table(table), local_path(address)
+        return Relation(table, leaf(ParquetFiles(origin, [path]) if path else Stream(origin, schema, batches)), schema)
+
+    def drop_stash(self, table: str, address: str) -> None:
+        with lake_errors(table), suppress(FileNotFoundError):
+            self._io(table, address).delete(address)

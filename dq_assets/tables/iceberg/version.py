@@ -1,0 +1,149 @@
+"""An Iceberg table at one snapshot."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import takewhile
+from uuid import NAMESPACE_OID, UUID, uuid5
+
+import pyarrow as pa
+from pyiceberg.expressions import AlwaysTrue, And, BooleanExpression, GreaterThanOrEqual, LessThan
+from pyiceberg.schema import Schema
+from pyiceberg.table import FileScanTask, Table
+from pyiceberg.table.snapshots import Operation, Snapshot
+from pyiceberg.transforms import DayTransform, HourTransform, IdentityTransform, MonthTransform, YearTransform
+from pyiceberg.types import DateType
+from sqlglot import exp
+
+from dq_assets.model import sql
+from dq_assets.model.partition import Grain, Partitioning
+from dq_assets.model.relation import Relation, empty
+from dq_assets.tables.base import Span
+from dq_assets.tables.iceberg.errors import lake_errors
+from dq_assets.tables.iceberg.files import arrow_schema, file_statistics, read_files
+
+BATCH_PROPERTY = "dq.batch-id"
+NO_SNAPSHOT = "0"
+_GRAINS: dict[type, Grain] = {
+    HourTransform: "hour",
+    DayTransform: "day",
+    MonthTransform: "month",
+    YearTransform: "month",
+}
+
+
+def write_id(batch_id: str) -> UUID:
+    """It stands in the name of each file of a batch's new rows."""
+    return uuid5(NAMESPACE_OID, batch_id)
+
+
+@dataclass(frozen=True)
+class IcebergVersion:
+    name: str
+    table: Table
+    snapshot: Snapshot | None
+    _plans: dict[BooleanExpression | None, list[FileScanTask]] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def version(self) -> str:
+        return str(self.snapshot.snapshot_id) if self.snapshot else NO_SNAPSHOT
+
+    @cached_property
+    def iceberg_schema(self) -> Schema:
+        if self.snapshot is None or self.snapshot.snapshot_id == self.table.metadata.current_snapshot_id:
+            return self.table.schema()
+        return self.table.schemas().get(self.snapshot.schema_id or 0, self.table.schema())
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return arrow_schema(self.iceberg_schema)
+
+    @property
+    def partitioning(self) -> Partitioning | None:
+        for part in self.table.spec().fields:
+            column = self.table.schema().find_column_name(part.source_id)
+            by_date = isinstance(part.transform, IdentityTransform) and column and self._is_date(column)
+            if column and (grain := "day" if by_date else _GRAINS.get(type(part.transform))):
+                return Partitioning(column=column, grain=grain)
+        return None
+
+    def _is_date(self, column: str) -> bool:
+        return isinstance(self.table.schema().find_type(column), DateType)
+
+    @cached_property
+    def _shape(self) -> Relation:
+        return empty(self.name, self.schema)
+
+    @property
+    def origin(self) -> exp.Expr:
+        table = sql.table(self.name)
+        table.set("when", exp.HistoricalData(this="AT", kind="VERSION", expression=sql.literal(int(self.version))))
+        return table
+
+    def tasks(self, span: Span | None = None) -> list[FileScanTask]:
+        """The files that may hold rows of the span."""
+        if self.snapshot is None or (span and not span.partitions):
+            return []
+        wanted = self._file_filter(span) if span else None
+        if wanted not in self._plans:
+            with lake_errors(self.name):
+                scan = self.table.scan(wanted or AlwaysTrue(), snapshot_id=self.snapshot.snapshot_id)
+                self._plans[wanted] = list(scan.plan_files())
+        return self._plans[wanted]
+
+    def _file_filter(self, span: Span) -> BooleanExpression | None:
+        column = span.partitioning.column_of(self._shape)
+        if column.name not in self.table.schema().column_names:
+            return None  # renamed since; the row filter still applies
+        low, high = min(span.partitions).bounds(column.type)[0], max(span.partitions).bounds(column.type)[1]
+        return And(GreaterThanOrEqual(column.name, low.isoformat()), LessThan(column.name, high.isoformat()))  # type: ignore[call-arg, misc]
+
+    def lies_within(self, task: FileScanTask, span: Span) -> bool:
+        """Whether the manifest shows that every row of the file is in one of the span's partitions."""
+        column = span.partitioning.column_of(self._shape)
+        known = file_statistics(task.file, self.iceberg_schema.find_field(column.name), column.type)
+        if known.nulls != 0 or known.min is None:
+            return False
+        holder = span.holder(known.min)
+        return holder is not None and known.max < holder.bounds(column.type)[1]
+
+    def read(
+        self, tasks: Sequence[FileScanTask], origin: exp.Expr | None = None, *, with_file: bool = False
+    ) -> Relation:
+        with lake_errors(self.name):
+            schema = self.iceberg_schema
+            return read_files(self.name, self.table, schema, tasks, origin or self.origin, with_file=with_file)
+
+    def rows(self, span: Span | None = None) -> Relation:
+        tasks = self.tasks(span)
+        if span is None:
+            return self.read(tasks)
+        inside = span.contains(self._shape)
+        if all(self.lies_within(task, span) for task in tasks):
+            return self.read(tasks, sql.select(source=self.origin, where=inside))
+        return self.read(tasks).filter(inside)
+
+    def written_by(self, batch_id: str) -> Relation:
+        mark = str(write_id(batch_id))
+        return self.read([task for task in self.tasks() if mark in task.file.file_path])
+
+    def history(self) -> list[Snapshot]:
+        """This snapshot and its ancestors that have not expired, newest first."""
+        by_id = {snapshot.snapshot_id: snapshot for snapshot in self.table.metadata.snapshots}
+        chain = [self.snapshot] if self.snapshot else []
+        while chain and (parent := by_id.get(chain[-1].parent_snapshot_id or 0)):
+            chain.append(parent)
+        return chain
+
+    def commit_of(self, batch_id: str) -> str | None:
+        return next((str(one.snapshot_id) for one in self.history() if _batch_of(one) == batch_id), None)
+
+    def foreign_commits_since(self, version: str) -> int:
+        later = takewhile(lambda snapshot: str(snapshot.snapshot_id) != version, self.history())
+        return sum(
+            not _batch_of(one) and not (one.summary and one.summary.operation == Operation.REPLACE) for one in later
+        )
+
+
+def _batch_of(snapshot: Snapshot) -> str | None:
+    return snapshot.summary.additional_properties.get(BATCH_PROPERTY) if snapshot.summary else None

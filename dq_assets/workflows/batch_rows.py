@@ -1,0 +1,68 @@
+"""Finds a batch's rows again, and runs the queries that results keep."""
+
+from datetime import UTC
+
+import pyarrow as pa
+from sqlglot import exp
+
+from dq_assets.engines import open_engine
+from dq_assets.model import sql
+from dq_assets.model.batch import Batch, BatchState
+from dq_assets.model.errors import DataError
+from dq_assets.model.relation import Relation
+from dq_assets.model.types import storable_schema
+from dq_assets.model.user_sql import BATCH_FUNCTION, name_of, parse_sql, references
+from dq_assets.workflows import quarantine
+from dq_assets.workflows.session import open_existing
+from dq_assets.workflows.workspace import Workspace
+
+
+def find_batch(workspace: Workspace, batch_id: str) -> Batch:
+    with workspace.store.read() as records:
+        batch = records.batches.get(batch_id.strip().lower())
+    if batch is None:
+        raise DataError(f'there is no batch "{batch_id}"; dq status lists the held ones, and dq batches all of them')
+    return batch
+
+
+def rows_of(workspace: Workspace, batch: Batch) -> Relation:
+    """The rows that it offered, wherever they went."""
+    table = workspace.catalogue.known(batch.table)
+    if batch.held_file:
+        return workspace.source_of(table.name).unstash(table.name, batch.held_file)
+    if batch.version is None or batch.state is BatchState.AUDITED:
+        raise DataError(f"batch {batch.id} is {batch.state}, and its rows were not kept")
+    rows = open_existing(workspace, table.name, batch.version).written_by(batch.id)
+    if not batch.quarantined_rows:
+        return rows
+    set_aside = open_existing(workspace, table.quarantine_name, batch.quarantine_version).rows()
+    return rows.union(set_aside.filter(sql.compare(sql.column(quarantine.BATCH), exp.EQ, sql.literal(batch.id))))
+
+
+def read_all(rows: Relation, engine_name: str) -> pa.Table:
+    with open_engine(engine_name) as engine:
+        return engine.run(rows.select()).cast(storable_schema(rows.schema))
+
+
+def run_query(workspace: Workspace, text: str, limit: int | None = None) -> pa.Table:
+    """A read-only query over the project's tables, in the time zone of the first one."""
+    try:
+        query = parse_sql(text, query=True, allowed_function=BATCH_FUNCTION)
+    except ValueError as error:
+        raise DataError(str(error)) from None
+
+    def relation(table: exp.Table) -> Relation:
+        if isinstance(table.this, exp.Anonymous):
+            return rows_of(workspace, find_batch(workspace, "".join(part.name for part in table.this.expressions)))
+        version = table.args["when"].expression.name if table.args.get("when") else None
+        if version is not None and not version.isdigit():
+            raise DataError("AT takes a snapshot's id, like AT (VERSION => 123)")
+        return open_existing(workspace, name_of(table), version).rows()
+
+    def no_placeholder(name: str) -> exp.Expr:
+        raise DataError(f"{{{name}}} has a value only in a rule file; write the value here")
+
+    first = next((workspace.catalogue.find(relation(table).name) for table in references(query.tree)), None)
+    bound = sql.select(source=sql.subquery(query.bind(relation, no_placeholder), "answer"))
+    with open_engine(zone=first.zone if first else UTC) as engine:
+        return engine.run(bound if limit is None else bound.limit(limit))

@@ -1,0 +1,129 @@
+"""Builds a table from its inputs, unless a hold stops it."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from dq_assets.model.batch import Outcome
+from dq_assets.model.errors import BlockedError, DataError
+from dq_assets.model.partition import Partition, key_of, label
+from dq_assets.model.relation import Relation
+from dq_assets.model.scope import placeholder_value
+from dq_assets.model.table import TableSpec
+from dq_assets.model.user_sql import UserSql, name_of, parse_sql
+from dq_assets.reports.stops import Stops
+from dq_assets.tables.base import Span
+from dq_assets.tables.files import is_path, open_data
+from dq_assets.tables.frames import is_pandas
+from dq_assets.workflows import gate
+from dq_assets.workflows.session import Session, open_session
+from dq_assets.workflows.staging import Request
+from dq_assets.workflows.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a build reads: each table at its last audited version, and never while it is held."""
+
+    session: Session
+    partition: Partition | None
+
+    def admit(self) -> None:
+        """Pin the declared inputs, or raise BlockedError."""
+        workspace, table = self.session.workspace, self.session.table
+        # One transaction, so that no version is pinned whose hold was not seen.
+        with workspace.store.read() as records:
+            stops = Stops(workspace.catalogue, records.holds.open()).of_build(table.name, self.partition)
+            for dependency in table.depends_on:
+                if version := records.states.get(dependency.table).audited_version:
+                    self.session.pins[dependency.table.lower()] = version
+        if stops:
+            with workspace.store.write() as records:
+                records.builds.stopped(table.name, key_of(self.partition))
+            raise BlockedError(f"{label(table.name, key_of(self.partition))} was not built: {'; '.join(stops[:5])}")
+
+    def _relation(self, name: str) -> Relation:
+        table = self.session.table
+        key = self.session.workspace.settings.canonical(name).lower()
+        if key not in (table.name.lower(), *(dependency.table.lower() for dependency in table.depends_on)):
+            raise DataError(f"{table.name} reads {name}, whose holds would not stop it; add {name} to its depends_on")
+        return self.session.other(name)
+
+    def bind(self, query: UserSql) -> exp.Expr:
+        partitions = [self.partition] if self.partition else []
+        own = self.session.table.name
+        return query.bind(
+            lambda table: self._relation(own if name_of(table).startswith("{") else name_of(table)),
+            lambda name: placeholder_value(name, self.session.table, partitions, self.session.now),
+        )
+
+    def sql(self, text: str) -> pa.Table:
+        try:
+            return self.session.engine.run(self.bind(parse_sql(text, query=True)))
+        except ValueError as error:
+            raise DataError(f"{self.session.table.name}: {error}") from None
+
+    def read(self, name: str) -> pa.Table:
+        """The partitions of an input that this build depends on."""
+        rows, catalogue = self._relation(name), self.session.workspace.catalogue
+        parent = catalogue.find(name)
+        for edge in catalogue.lineage.parents(self.session.table.name):
+            partitions = catalogue.lineage.partitions_read(edge, self.partition)
+            if parent and parent.partition_by and edge.parent == parent.name and partitions is not None:
+                rows = self.session.version(name).rows(Span(parent.partition_by, partitions))
+        return self.session.engine.run(rows.select())
+
+
+def offer(session: Session, data: Any, partition: Partition | None) -> Request:
+    rows = open_data(session.table.name, data, session.engine)
+    if is_path(data):  # copied, so that what is published is what was audited
+        rows = session.engine.materialize(rows.name, rows.select())
+    return Request(rows, session.table.write, partition, guessed_types=is_pandas(data))
+
+
+def build(
+    workspace: Workspace,
+    name: str,
+    partition: date | str | None,
+    function: Callable[[Inputs], Any] | None = None,
+    *,
+    run_id: str | None = None,
+    now: datetime | None = None,
+) -> Outcome:
+    """Run the table's query, or else `function`, and put the rows through the gate."""
+    table = workspace.catalogue.usable(name)
+    with open_session(workspace, table, now) as session:
+        inputs = Inputs(session, table.partition(partition))
+        with workspace.store.read() as records:
+            seen = records.events.latest()
+        inputs.admit()
+        if function:
+            request = offer(session, function(inputs), inputs.partition)
+        else:
+            request = Request(_query_rows(table, inputs), table.write, inputs.partition)
+        key = _append_key(inputs, run_id) if table.write == "append" else None
+        outcome = gate.publish(session, replace(request, origin="build", run_id=run_id, idempotency_key=key))
+    with workspace.store.write() as records:
+        records.builds.finished(table.name, key_of(inputs.partition), seen)
+    return outcome
+
+
+def _query_rows(table: TableSpec, inputs: Inputs) -> Relation:
+    if table.query is None:
+        raise DataError(f"{table.place}: {table.name} has no query to build it with; add one, or use publish")
+    try:
+        return inputs.session.engine.materialize(table.name, inputs.bind(table.query))
+    except DataError as error:
+        raise DataError(f"{table.place}: the query of {table.name} failed: {error}") from None
+
+
+def _append_key(inputs: Inputs, run_id: str | None) -> str | None:
+    """Building again from the same versions, or retrying a run that reads no table, must not append twice."""
+    own = inputs.session.table.name.lower()
+    read = sorted(pair for pair in inputs.session.versions_read.items() if pair[0] != own) or run_id
+    return "build-" + hashlib.sha256(repr((key_of(inputs.partition), read)).encode()).hexdigest()[:32] if read else None

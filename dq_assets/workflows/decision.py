@@ -1,0 +1,103 @@
+"""Judges a staged write: which rows go to quarantine, and whether the rest may be published."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from dq_assets.model.relation import Relation
+from dq_assets.model.result import Report, Result, Status
+from dq_assets.model.severity import Severity
+from dq_assets.model.table import Rule
+from dq_assets.workflows import quarantine
+from dq_assets.workflows.staging import Staged
+
+MAX_REASONS = 3
+
+
+@dataclass(frozen=True)
+class Decision:
+    # With only the rows that would be published.
+    staged: Staged
+    report: Report
+    input_rows: int
+    set_aside: Relation | None
+    set_aside_rows: int
+    # Why it must be held; empty if nothing stands in its way.
+    objections: list[str]
+    # Whether it could be written even so: a release or `mode: observe` cannot force what the table cannot keep.
+    writable: bool
+
+    @property
+    def held_for(self) -> str | None:
+        more = len(self.objections) - MAX_REASONS
+        return "; ".join(self.objections[:MAX_REASONS] + [f"and {more} more"] * (more > 0)) or None
+
+
+def decide(staged: Staged) -> Decision:
+    session, table = staged.session, staged.table
+    subject = staged.subject()
+    input_rows = session.count(staged.rows)
+    on_new_rows = [rule for rule in table.rules if rule.is_row_rule and not rule.is_default]
+    results = {result.id: result for result in session.audit(subject, on_new_rows, staged.base)}
+    sorting = [rule for rule in on_new_rows if _sets_aside(results[rule.id], staged)]
+    set_aside, set_aside_rows, objections = None, 0, []
+    if sorting:
+        parts = quarantine.split(session, subject, sorting)
+        staged, set_aside = replace(staged, rows=parts.kept), parts.set_aside
+        subject, set_aside_rows = staged.subject(), session.count(set_aside)
+        if staged.request.origin != "replay":
+            objections += _too_many(sorting, results, set_aside_rows, input_rows, staged)
+        objections += _undone_by_quarantine(staged, on_new_rows)
+    on_kept_rows = [rule for rule in table.rules if rule.id not in results]
+    results |= {result.id: result for result in session.audit(subject, on_kept_rows, staged.base)}
+    handled = {rule.id for rule in sorting}
+    objections += [why for result in results.values() if result.id not in handled and (why := objection(result))]
+    misfits = [
+        f"{change} would alter values; fix the type, or run dq accept-schema {table.name}"
+        for change in staged.misfits()
+    ]
+    ambiguous_merge = any(results[rule.id].bad for rule in on_kept_rows if rule.is_row_rule)
+    report = Report(tuple(results[rule.id] for rule in table.rules))
+    writable = not misfits and not ambiguous_merge
+    return Decision(staged, report, input_rows, set_aside, set_aside_rows, objections + misfits, writable)
+
+
+def objection(result: Result) -> str | None:
+    """Why this result holds a batch, if it does."""
+    if result.status is Status.ERROR and result.severity.at_least(Severity.QUARANTINE):
+        return f"{result.id} could not be checked: {result.message}"
+    return result.message if result.status is Status.FAIL and result.severity is Severity.BLOCK else None
+
+
+def _sets_aside(result: Result, staged: Staged) -> bool:
+    if staged.request.origin == "replay":
+        # A row that was set aside comes back only if it passes by itself, whatever `mostly` allows a batch.
+        return bool(result.failing_rows) and result.severity.at_least(Severity.QUARANTINE)
+    return staged.table.mode == "enforce" and result.status is Status.FAIL and result.severity is Severity.QUARANTINE
+
+
+def _too_many(rules: list[Rule], results: dict[str, Result], rows: int, total: int, staged: Staged) -> list[str]:
+    limits = {
+        rule.id: staged.table.max_quarantine if rule.max_quarantine is None else rule.max_quarantine for rule in rules
+    }
+    shares = [(results[rule.id].message, results[rule.id].failing_rows or 0, limits[rule.id]) for rule in rules]
+    together = (f"{rows:,} of {total:,} rows would be quarantined", rows, max(limits.values()))
+    return [
+        f"{what}, above the {(limit * 100).normalize():f}% that max_quarantine allows"
+        for what, count, limit in (*shares, together)
+        if count > Fraction(limit) * total
+    ][:1]
+
+
+def _undone_by_quarantine(staged: Staged, rules: list[Rule]) -> list[str]:
+    """Setting rows aside changes the table that keys were compared with: a merge then keeps their old versions."""
+    comparing = [
+        rule
+        for rule in rules
+        if rule.severity.at_least(Severity.QUARANTINE)
+        and (
+            (staged.request.write == "merge" and rule.check.dimension == "uniqueness")
+            or any(staged.session.workspace.catalogue.find(name) is staged.table for name in rule.tables())
+        )
+    ]
+    again = staged.session.audit(staged.subject(), comparing, staged.base)
+    return [f"with the quarantined rows set aside, {result.message}" for result in again if result.bad]

@@ -1,0 +1,137 @@
+"""What a person can decide against the gate. Each override records who, when and why."""
+
+import getpass
+from dataclasses import replace
+from datetime import datetime
+
+from dq_assets.model import keys
+from dq_assets.model.batch import Batch, BatchState, Outcome
+from dq_assets.model.clock import current_time
+from dq_assets.model.drift import Change, drift
+from dq_assets.model.errors import DataError
+from dq_assets.model.partition import WHOLE
+from dq_assets.model.relation import Relation
+from dq_assets.model.table import TableSpec
+from dq_assets.model.types import storable_schema
+from dq_assets.store.holds import Override
+from dq_assets.workflows import quarantine
+from dq_assets.workflows.batch_rows import find_batch, rows_of
+from dq_assets.workflows.conform import in_table_terms
+from dq_assets.workflows.gate import publish_locked
+from dq_assets.workflows.recovery import exclusive
+from dq_assets.workflows.session import Session, open_session
+from dq_assets.workflows.staging import Request
+from dq_assets.workflows.workspace import Workspace
+
+
+def override(
+    table: TableSpec, action: str, batch_id: str | None, reason: str, who: str | None, at: datetime
+) -> Override:
+    if not reason.strip():
+        raise DataError(f"{action} needs a reason, which goes on record")
+    return Override(table.name, action, batch_id, who or _login(), reason.strip(), at)
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        raise DataError("the user's name is unknown; give it with --by") from None
+
+
+def _still_held(workspace: Workspace, batch_id: str, action: str) -> Batch:
+    batch = find_batch(workspace, batch_id)
+    if batch.state is BatchState.SUPERSEDED:
+        raise DataError(f"a later batch has superseded {batch.id} ({batch.label}), so there is nothing to {action}")
+    if batch.state is not BatchState.HELD:
+        raise DataError(f"batch {batch.id} ({batch.label}) is {batch.state}, not held, so there is nothing to {action}")
+    return batch
+
+
+def release(workspace: Workspace, batch_id: str, reason: str, who: str | None = None) -> Outcome:
+    """Publish a held batch anyway. Rows that break a quarantine rule still go to quarantine."""
+    table = workspace.catalogue.usable(find_batch(workspace, batch_id).table)
+    with open_session(workspace, table) as session, exclusive(workspace, table, session.now):
+        held = _still_held(workspace, batch_id, "release")
+        rows = rows_of(workspace, held)
+        _refuse_overwriting_newer_rows(session, held, rows)
+        request = Request(
+            rows,
+            held.write or table.write,
+            table.partition(held.named_partition),
+            origin="release",
+            idempotency_key=held.idempotency_key,
+            releases=held,
+            override=override(table, "release", held.id, reason, who, session.now),
+        )
+        return publish_locked(session, request)
+
+
+def _refuse_overwriting_newer_rows(session: Session, held: Batch, rows: Relation) -> None:
+    if held.write == "append":
+        return
+    with session.workspace.store.read() as records:
+        later = records.batches.of(held.table, BatchState.PUBLISHED, after=held.number)
+    for batch in (batch for batch in later if batch.origin != "replay"):
+        if held.write == "replace":
+            overlaps = bool(set(batch.partitions) & set(held.partitions))
+        else:
+            newer = rows_of(session.workspace, batch)
+            overlaps = bool(session.count(rows.filter(keys.shares_key(session.table.merge_key, rows, newer))))
+        if overlaps:
+            raise DataError(
+                f"batch {batch.id} has superseded rows of {held.id} since it was held, and a release would undo that; "
+                f"publish the other rows again, then run dq discard {held.id}"
+            )
+
+
+def discard(workspace: Workspace, batch_id: str, reason: str, who: str | None = None) -> Batch:
+    """Drop a held batch. Readers and dependants go on with the last good version."""
+    table, now = workspace.catalogue.known(find_batch(workspace, batch_id).table), current_time(None)
+    with exclusive(workspace, table, now):
+        held = _still_held(workspace, batch_id, "discard")
+        with workspace.store.write() as records:
+            records.overrides.add(override(table, "discard", held.id, reason, who, now))
+            records.batches.update(held.id, state=BatchState.DISCARDED, held_file=None)
+            records.holds.close(held.id, now)
+            records.events.add(table.name, held.partitions[-1:], "judged")
+        if held.held_file:
+            workspace.source_of(table.name).drop_stash(table.name, held.held_file)
+    return replace(held, state=BatchState.DISCARDED, held_file=None)
+
+
+def accept_schema(workspace: Workspace, name: str, reason: str, who: str | None = None) -> list[Change]:
+    """Accept the schema of the newest batch that broke it. The table changes with the next batch that is published."""
+    table, now = workspace.catalogue.known(name), current_time(None)
+    with exclusive(workspace, table, now):
+        current = workspace.source_of(table.name).open(table.name)
+        with workspace.store.write() as records:
+            last = records.batches.of(table.name, BatchState.PUBLISHED, limit=1)
+            for batch in sorted(records.batches.of(table.name, BatchState.HELD) + last, key=lambda b: -b.number):
+                changes = (
+                    [c for c in drift(current.schema, batch.schema) if c.breaks] if current and batch.schema else []
+                )
+                if changes:
+                    break
+            else:
+                raise DataError(
+                    f"no held or latest batch of {table.name} breaks its schema, so there is nothing to accept"
+                )
+            records.overrides.add(override(table, "accept-schema", batch.id, reason, who, now))
+            breaks = [change.column for change in changes]
+            records.states.set(table.name, accepted_schema=storable_schema(batch.schema), accepted_breaks=breaks)
+            records.findings.clear(table.name, WHOLE, [r.id for r in table.rules if r.check.kind == "schema_drift"])
+    return changes
+
+
+def replay(workspace: Workspace, name: str) -> Outcome | None:
+    """Judge the quarantined rows by today's rules, and publish those that pass. None if there are none."""
+    table = workspace.catalogue.usable(name)
+    with open_session(workspace, table) as session, exclusive(workspace, table, session.now):
+        set_aside, current = session.source.open(table.quarantine_name), session.source.open(table.name)
+        if set_aside is None or current is None or not session.count(set_aside.rows()):
+            return None
+        rows = replace(
+            in_table_terms(quarantine.data_columns(set_aside.rows()), current.schema, session.planner), name=table.name
+        )
+        return publish_locked(session, Request(rows, "merge" if table.merge_key else "append", origin="replay"))

@@ -1,0 +1,175 @@
+"""Works out what a write would do to a table, before anything is written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from sqlglot import exp
+
+from dq_assets.audit.partitions import partitions_of
+from dq_assets.model import keys, sql
+from dq_assets.model.batch import Batch, Origin
+from dq_assets.model.drift import Change, drift
+from dq_assets.model.errors import DataError
+from dq_assets.model.measure import Count
+from dq_assets.model.partition import Partition
+from dq_assets.model.relation import Relation
+from dq_assets.model.scope import Subject
+from dq_assets.model.table import TableSpec, WriteMode
+from dq_assets.model.user_sql import BATCH_FUNCTION
+from dq_assets.store.holds import Override
+from dq_assets.tables.base import Removal, TableVersion
+from dq_assets.workflows.conform import Conformed, conform, lossy, with_guessed_types_fixed
+from dq_assets.workflows.session import Session
+
+
+@dataclass(frozen=True)
+class Request:
+    rows: Relation
+    write: WriteMode
+    partition: Partition | None = None
+    origin: Origin = "publish"
+    idempotency_key: str | None = None
+    run_id: str | None = None
+    # Whether the column types were guessed from the values, as pandas does.
+    guessed_types: bool = False
+    # For a release: the held batch, and who let it through.
+    releases: Batch | None = None
+    override: Override | None = None
+
+
+@dataclass(frozen=True)
+class Staged:
+    session: Session
+    request: Request
+    base: TableVersion | None
+    conformed: Conformed
+    # The rows to publish: at first all of them, then those that stay out of quarantine.
+    rows: Relation
+
+    @property
+    def table(self) -> TableSpec:
+        return self.session.table
+
+    @cached_property
+    def removal(self) -> Removal | None:
+        if self.request.write == "replace":
+            return Removal(self.session.span([self.request.partition]) if self.request.partition else None)
+        if self.request.write == "merge":
+            return same_keys(self.table, self.rows)
+        return None
+
+    @cached_property
+    def partitions(self) -> tuple[Partition, ...]:
+        """Those that gain or lose rows."""
+        named, planner = self.request.partition, self.session.planner
+        touched = {named} if named else set(partitions_of(self.conformed.rows, self.table, planner))
+        if self.request.write == "merge" and self.base and self.removal and self.table.partition_by:
+            before = self.base.rows()
+            touched.update(partitions_of(before.filter(self.removal.predicate(before)), self.table, planner))
+        return tuple(sorted(touched))
+
+    def _remaining(self, partitions: Sequence[Partition] | None) -> Relation | None:
+        """The rows already there that the write leaves in place."""
+        replaces = self.request.write == "replace" and (self.request.partition is None or partitions is not None)
+        if self.base is None or replaces:
+            return None
+        before = self.base.rows(self.session.span(partitions))
+        return self.removal.remaining(before) if self.removal else before
+
+    def _standing(self, partitions: Sequence[Partition] | None) -> Relation | None:
+        remaining, span = self._remaining(partitions), self.session.span(partitions)
+        if remaining is None:
+            return None
+        return self.rows.filter(span.contains(self.rows) if span else None).union(remaining)
+
+    def subject(self) -> Subject:
+        replaced = None
+        if self.base and self.removal and self.request.write == "replace":
+            replaced = self.base.rows(self.removal.span)
+        return Subject(
+            table=self.table,
+            new=self.rows,
+            now=self.session.now,
+            other=self._other,
+            partitions=self.partitions,
+            standing=self._standing,
+            replaced=replaced,
+            fed_in_parts=self.request.write != "replace" and self.table.write != "replace",
+            accepted_schema=self.conformed.accepted,
+            offered_schema=self.request.rows.schema,
+        )
+
+    def _other(self, name: str) -> Relation:
+        if self.session.workspace.catalogue.find(name) is self.table:  # named with its source in front
+            return self._standing(None) or self.rows
+        return self.session.other(name)
+
+    def misfits(self) -> list[Change]:
+        """Changes of type that would alter a new value, or one already in the table."""
+        changes = drift(self.base.schema, self.conformed.stored) if self.base else []
+        remaining = self._remaining(None) if any(change.breaks for change in changes) else None
+        return self.conformed.misfits + (lossy(remaining, changes, self.session.planner) if remaining else [])
+
+
+def same_keys(table: TableSpec, rows: Relation) -> Removal:
+    return Removal(matching=lambda before: keys.shares_key(table.merge_key, before, rows))
+
+
+def batch_origin(batch_id: str) -> exp.Expr:
+    return exp.Table(this=sql.call(BATCH_FUNCTION, sql.literal(batch_id)))
+
+
+def stage(session: Session, request: Request, batch_id: str) -> Staged:
+    """Raises DataError for a request that does not fit the table."""
+    table = session.table
+    base = session.source.open(table.name)
+    _refuse_unnamed_replace(table, request, base)
+    if request.guessed_types and base:
+        request = replace(request, rows=with_guessed_types_fixed(request.rows, base.schema, session.planner))
+    with session.workspace.store.read() as records:
+        state = records.states.get(table.name)
+    conformed = conform(request.rows, base.schema if base else None, state, session.planner)
+    rows = conformed.rows.shown_as(batch_origin(batch_id))
+    rows.columns(table.merge_key if request.write == "merge" else ())
+    if request.partition:
+        _refuse_rows_outside(session, rows, request.partition)
+        _refuse_repeated_hour(table, rows, request)
+    return Staged(session, request, base, conformed, rows)
+
+
+def _refuse_unnamed_replace(table: TableSpec, request: Request, base: TableVersion | None) -> None:
+    if request.write != "replace" or request.partition:
+        return
+    if table.partition_by:
+        raise DataError(
+            f"{table.name} is partitioned by {table.partition_by.column}, and only a named partition is ever replaced; "
+            f"name one, or set write: append in {table.place.file}"
+        )
+    if base and base.partitioning:
+        raise DataError(
+            f"{table.name} is partitioned by {base.partitioning.column} in the lake, and a replace would wipe every "
+            f"partition; add partition_by to {table.place.file} and name one"
+        )
+
+
+def _refuse_rows_outside(session: Session, rows: Relation, partition: Partition) -> None:
+    by = session.table.partition_by
+    assert by is not None
+    if outside := session.planner.value(Count(rows, sql.negate(sql.holds(by.contains(rows, partition))))):
+        raise DataError(
+            f"{outside:,} rows of the batch for {rows.name} have a {by.column} that is NULL or outside partition "
+            f"{partition}; publish each partition by itself, or set write: append"
+        )
+
+
+def _refuse_repeated_hour(table: TableSpec, rows: Relation, request: Request) -> None:
+    """When clocks go back, a column with no zone cannot tell two hours apart, so one would replace the other."""
+    assert table.partition_by is not None and request.partition is not None
+    start = request.partition.local_start
+    recomputed = request.origin == "build" and table.query is not None
+    if start.fold and request.write == "replace" and not recomputed and not table.partition_by.column_of(rows).type.tz:
+        raise DataError(
+            f"{table.partition_by.column} of {table.name} has no time zone, so it cannot tell {request.partition} from "
+            "the hour before; give it a zone, or publish both hours together as the first"
+        )

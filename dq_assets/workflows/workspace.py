@@ -1,0 +1,107 @@
+"""A project's folder, opened: its catalogue, its store and its sources, each on first use."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.catalogue.drafts import TableDraft
+from dq_assets.catalogue.loader import CatalogueLoader
+from dq_assets.catalogue.settings import Settings, load_settings, settings_path
+from dq_assets.model.errors import Place, Problem, RuleError
+from dq_assets.model.masking import without_secrets
+from dq_assets.store.store import Store
+
+if TYPE_CHECKING:
+    from dq_assets.tables.base import Source
+
+STATE_FOLDER = ".dq"
+RULES_FOLDER = "rules"
+
+
+class Workspace:
+    settings: Settings
+    catalogue: Catalogue
+
+    def __init__(self, root: Path | str) -> None:
+        self.root = Path(root).resolve()
+        if not (self.root / RULES_FOLDER).is_dir() and settings_path(self.root) is None:
+            message = "this is not a project: it has no rules/ folder; go to one, or create one with dq init"
+            raise RuleError([Problem(Place(str(self.root)), message)])
+        self._declared: Sequence[TableDraft] = ()
+        self._use(load_settings(self.root))
+        self.catalogue = self._loader.load()
+
+    def _use(self, settings: Settings) -> None:
+        self.settings = settings
+        roots = [folder for folder in [self.root / RULES_FOLDER] if folder.is_dir()]
+        self._loader = CatalogueLoader(roots, self.root, settings)
+        self._store: Store | None = None
+        self._sources: dict[str, Source] = {}
+
+    def refresh(self) -> "Workspace":
+        """Take up edited files. Each piece of work starts with this, so that an edit needs no deploy."""
+        if (settings := load_settings(self.root)) != self.settings:
+            self._use(settings)
+        self.catalogue = self._loader.load(self._declared)
+        return self
+
+    def declare(self, drafts: Sequence[TableDraft]) -> None:
+        """Add what Python code, and no file, says about tables."""
+        self._declared = drafts
+        self.refresh()
+
+    @property
+    def _local_catalog(self) -> Path:
+        return self.root / STATE_FOLDER / "catalog.db"
+
+    @property
+    def store(self) -> Store:
+        # Beside a lake that already exists, a new store would be one with no holds.
+        first_use = not self.settings.sources and not self.settings.store and not self._local_catalog.exists()
+        return self._store or self.open_store(create=first_use)
+
+    def open_store(self, *, create: bool) -> Store:
+        address = self.settings.expanded(self.settings.store or f"{STATE_FOLDER}/store.db", "store")
+        if "://" in address and not address.startswith("sqlite:///"):
+            message = f"store: {without_secrets(address)} is not supported; give a file's path, or sqlite:///PATH"
+            raise RuleError([Problem(self.settings.place("store"), message)])
+        self._store = Store(self.root / address.removeprefix("sqlite:///"), create=create)
+        return self._store
+
+    def source_name(self, table: str) -> str:
+        return self.settings.locate(table)[0]
+
+    def engine_name(self, table: str) -> str:
+        configured = self.settings.sources.get(self.source_name(table))
+        return configured.engine if configured else "duckdb"
+
+    def source_of(self, table: str) -> "Source":
+        return self.source(self.source_name(table))
+
+    def source(self, name: str) -> "Source":
+        if name not in self._sources:
+            # Imported here: PyIceberg is slow to load, and most commands read only the store.
+            from dq_assets.tables.iceberg.source import IcebergSource
+
+            source = self._sources[name] = IcebergSource(name, self._catalog_properties(name))
+            if name not in self.settings.sources:
+                # The local store comes first, and two first users must not both create the catalog's tables.
+                with self.store.lock("(local lake)"):
+                    source.catalog  # noqa: B018
+        return self._sources[name]
+
+    def _catalog_properties(self, name: str) -> dict[str, str]:
+        given = {"type": "sql", "uri": f"sqlite:///{self._local_catalog}", "warehouse": f"{STATE_FOLDER}/lake"}
+        if configured := self.settings.sources.get(name):
+            path = ("sources", name, "catalog")
+            given = {key: self.settings.expanded(value, *path, key) for key, value in configured.catalog.items()}
+        return {key: self._anchored(key, value) for key, value in given.items()}
+
+    def _anchored(self, key: str, value: str) -> str:
+        """A relative path is relative to the project, wherever the process was started."""
+        if key == "uri" and value.startswith("sqlite:///"):
+            return f"sqlite:///{self.root / value.removeprefix('sqlite:///')}"
+        if key == "warehouse" and value.startswith((".", "file://.")):
+            return f"file://{(self.root / value.removeprefix('file://')).resolve()}"
+        return value
