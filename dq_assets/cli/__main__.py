@@ -1,0 +1,3 @@
+from dq_assets.cli.main import main
+
+main()

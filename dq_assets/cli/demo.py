@@ -1,0 +1,5 @@
+"""`dq demo`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,140 @@
+"""Commands that move data through the gate, or overrule it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dq_assets.cli.options import (
+    HERE,
+    AsFormat,
+    BatchId,
+    By,
+    Format,
+    Limit,
+    Reason,
+    Root,
+    ShowValues,
+    Table,
+    open_project,
+    open_workspace,
+)
+
+if TYPE_CHECKING:
+    from dq_assets.model.batch import Outcome
+
+app = typer.Typer()
+quarantine = typer.Typer(help="Rows that were set aside.", no_args_is_help=True)
+app.add_typer(quarantine, name="quarantine")
+
+
+def _report(outcome: "Outcome") -> None:
+    from dq_assets.cli.output import say
+
+    say(outcome)
+    for result in (result for result in outcome.report if result.bad):
+        say(f"  {result.status} ({result.severity}): {result.message}")
+    say(f"Details: dq show {outcome.batch_id}")
+
+
+@app.command()
+def publish(
+    table: Table,
+    data: Annotated[
+        Path | None, typer.Argument(help="A file, folder or glob; by default the table's query runs.")
+    ] = None,
+    partition: Annotated[str | None, typer.Option(help="The partition to write, such as 2026-05-04.")] = None,
+    idempotency_key: Annotated[str | None, typer.Option(help="A retry with the same key adds nothing.")] = None,
+    project: Root = HERE,
+) -> None:
+    """Put files, or the table's own query, through the gate. Exits with 1 if the batch is held."""
+    from dq_assets.cli.output import progress
+
+    opened = open_project(project)
+    with progress(f"Publishing {table}"):
+        outcome = opened.publish(table, data, partition, idempotency_key) if data else opened.build(table, partition)
+    _report(outcome)
+    raise typer.Exit(0 if outcome.published else 1)
+
+
+@app.command()
+def release(batch_id: BatchId, reason: Reason, by: By = None, project: Root = HERE) -> None:
+    """Publish a held batch anyway, on record."""
+    from dq_assets.cli.output import progress
+
+    with progress(f"Releasing {batch_id}"):
+        outcome = open_project(project).release(batch_id, reason, by)
+    _report(outcome)
+
+
+@app.command()
+def discard(batch_id: BatchId, reason: Reason = "no reason given", by: By = None, project: Root = HERE) -> None:
+    """Drop a held batch. Dependants go on with the last good version."""
+    from dq_assets.cli.output import say
+
+    batch = open_project(project).discard(batch_id, reason, by)
+    say(f"Discarded {batch.id} ({batch.label}, {batch.input_rows:,} rows).")
+
+
+@app.command("accept-schema")
+def accept_schema(table: Table, reason: Reason, by: By = None, project: Root = HERE) -> None:
+    """Accept a deliberate change that drops, narrows or retypes columns."""
+    from dq_assets.cli.output import say
+
+    changes = open_project(project).accept_schema(table, reason, by)
+    say(f"Accepted for {table}: {', '.join(map(str, changes))}.")
+    say("The table changes with its next batch: publish again, or release the held one.")
+
+
+@app.command()
+def rollback(
+    table: Table,
+    to: Annotated[str, typer.Option(metavar="BATCH", help="The last good batch, from dq batches.")],
+    reason: Reason = "no reason given",
+    by: By = None,
+    force: Annotated[bool, typer.Option("--force", help="Undo other writers' commits too.")] = False,
+    project: Root = HERE,
+) -> None:
+    """Put the whole table back as a batch left it, and have its dependants rebuilt."""
+    from dq_assets.cli.output import say
+
+    done = open_project(project).rollback(table, to, reason, by, force=force)
+    say(f"{table} is as batch {done.target.id} left it.")
+    for word, batches in (("undone", done.undone), ("restored", done.restored)):
+        for batch in batches:
+            say(f"  {word}: {batch.id} ({batch.label}, {batch.published_rows:,} rows)")
+    if done.undone:
+        say(f"To bring those back: dq rollback {table} --to {done.undone[0].id}")
+
+
+@quarantine.command("show")
+def show_quarantine(
+    table: Table,
+    limit: Limit = 50,
+    show_values: ShowValues = False,
+    project: Root = HERE,
+    format_: AsFormat = Format.TABLE,
+) -> None:
+    """List quarantined rows, with the rules that they broke."""
+    from dq_assets.cli.output import print_listing, say
+    from dq_assets.workflows.quarantine import listing
+
+    rows, total = listing(open_workspace(project), table, limit, show_values=show_values)
+    print_listing(rows, format_, f"No rows of {table} are in quarantine.")
+    if rows and format_ is Format.TABLE:
+        say(f"\n{len(rows):,} of {total:,} rows." + ("" if show_values else " Add --show-values to see masked values."))
+
+
+@quarantine.command()
+def replay(table: Table, project: Root = HERE) -> None:
+    """Publish the quarantined rows that now pass, once."""
+    from dq_assets.cli.output import progress, say
+
+    with progress(f"Replaying {table}"):
+        outcome = open_project(project).replay(table)
+    if outcome is None:
+        say(f"No rows of {table} are in quarantine.")
+    elif outcome.published:
+        say(f"{outcome.published_rows:,} rows published to {table}; {outcome.quarantined_rows:,} stay in quarantine.")
+    else:
+        say(f"All {outcome.quarantined_rows:,} rows stay in quarantine: {outcome.batch.held_for}.")

@@ -1,0 +1,116 @@
+"""Commands that show how things stand."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dq_assets.cli.options import (
+    HERE,
+    AsFormat,
+    BatchId,
+    Format,
+    Limit,
+    Root,
+    ShowValues,
+    open_project,
+    open_workspace,
+)
+
+if TYPE_CHECKING:
+    from dq_assets.model.batch import Batch
+
+app = typer.Typer()
+OneTable = Annotated[str | None, typer.Argument(help="One table; by default all.")]
+_WORST_FIRST = ("blocked", "suspect", "unknown", "healthy")
+
+
+@app.command()
+def status(table: OneTable = None, project: Root = HERE, format_: AsFormat = Format.TABLE) -> None:
+    """Show each table's health, what is held, and why."""
+    from dq_assets.cli.output import print_listing
+    from dq_assets.reports.status import statuses
+
+    workspace = open_workspace(project)
+    with workspace.store.read() as records:
+        found = statuses(workspace.catalogue, records, workspace.catalogue.known(table) if table else None)
+    rows = [one.to_dict() for one in sorted(found, key=lambda one: (_WORST_FIRST.index(one.health), one.table.name))]
+    for row in rows if format_ is Format.TABLE else ():
+        reasons = row["reasons"] + [f"waits for {name}" for name in row["stopped_by"]]
+        row["why"] = reasons if table or len(reasons) <= 3 else [*reasons[:2], f"and {len(reasons) - 2} more"]
+    print_listing(
+        rows, format_, "There are no tables yet; add a file under rules/.", ["table", "status", "tier", "owner", "why"]
+    )
+    workspace.catalogue.require_sound()
+
+
+def _batch_row(batch: "Batch") -> dict[str, Any]:
+    return {
+        "batch": batch.id,
+        "table": batch.table,
+        "partition": batch.label.removeprefix(batch.table).strip(),
+        "state": batch.state.value,
+        "origin": batch.origin,
+        "at": batch.created_at.isoformat(timespec="seconds"),
+        "rows": batch.input_rows,
+        "published": batch.published_rows,
+        "quarantined": batch.quarantined_rows,
+        "held_for": batch.held_for,
+        "version": batch.version,
+        "inputs": dict(batch.inputs),
+    }
+
+
+@app.command()
+def batches(table: OneTable = None, limit: Limit = 50, project: Root = HERE, format_: AsFormat = Format.TABLE) -> None:
+    """List batches, newest first."""
+    from dq_assets.cli.output import print_listing
+
+    rows = [_batch_row(batch) for batch in open_project(project).batches(table, limit)]
+    columns = ["batch", "table", "partition", "state", "origin", "at", "rows", "published", "quarantined"]
+    print_listing(rows, format_, "There are no batches yet.", columns)
+
+
+@app.command()
+def show(batch_id: BatchId, project: Root = HERE, format_: AsFormat = Format.TABLE) -> None:
+    """Show one batch: its results, with samples and queries, and who overrode it."""
+    from dataclasses import asdict
+
+    from dq_assets.cli.output import print_json, say
+    from dq_assets.cli.results import print_report
+    from dq_assets.model.batch import Outcome
+    from dq_assets.workflows.batch_rows import find_batch
+
+    workspace = open_workspace(project)
+    batch = find_batch(workspace, batch_id)
+    with workspace.store.read() as records:
+        report = records.batches.report(batch.id)
+        overrides = [one for one in records.overrides.of(batch.table) if one.batch_id in (batch.id, batch.releases)]
+    if format_ is Format.JSON:
+        print_json(_batch_row(batch) | report.to_dict() | {"overrides": [asdict(one) for one in overrides]})
+        return
+    say(Outcome(batch, report))
+    for one in overrides:
+        say(f"{one.action} by {one.who} at {one.at:%Y-%m-%d %H:%M} UTC: {one.reason}")
+    say()
+    print_report(report)
+
+
+@app.command()
+def sql(
+    query: Annotated[str, typer.Argument(help="One SELECT, such as the query that a result keeps.")],
+    limit: Limit = 50,
+    show_values: ShowValues = False,
+    project: Root = HERE,
+    format_: AsFormat = Format.TABLE,
+) -> None:
+    """Run a query over the project's tables and batches."""
+    from dq_assets.cli.output import print_listing
+    from dq_assets.model.masking import mask, to_json
+    from dq_assets.model.measure import python_rows
+    from dq_assets.workflows.batch_rows import run_query
+
+    found = python_rows(run_query(open_workspace(project), query, limit))
+    shown = to_json if show_values else mask
+    print_listing([{name: shown(value) for name, value in row.items()} for row in found], format_, "No rows.")
+    if found and not show_values:
+        typer.echo("Values are masked; add --show-values to see them.", err=True)

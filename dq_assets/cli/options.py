@@ -1,0 +1,40 @@
+"""Arguments that several commands take."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from dq_assets.api.project import Project
+    from dq_assets.workflows.workspace import Workspace
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+HERE = Path()
+Root = Annotated[Path, typer.Option("--project", "-p", envvar="DQ_PROJECT", help="The project's folder.")]
+AsFormat = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print it.")]
+Table = Annotated[str, typer.Argument(help="A table's name, such as finance.payments.")]
+BatchId = Annotated[str, typer.Argument(metavar="BATCH", help="A batch's id, as dq status shows it.")]
+Reason = Annotated[str, typer.Option(help="Why. It goes on record.")]
+By = Annotated[str | None, typer.Option(help="Who. By default your login name.")]
+ShowValues = Annotated[bool, typer.Option("--show-values", help="Show cell values, which are masked by default.")]
+Limit = Annotated[int, typer.Option(min=1, help="The most rows to show.")]
+
+
+def open_project(root: Path) -> "Project":
+    from dq_assets.api.project import Project
+
+    return Project(root)
+
+
+def open_workspace(root: Path) -> "Workspace":
+    """For commands that read only the catalogue and the store: it loads far less than a Project."""
+    from dq_assets.workflows.workspace import Workspace
+
+    return Workspace(root)

@@ -1,0 +1,79 @@
+"""Prints for people and for programs. Users' text stays text: no markup or control code in it takes effect."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from dq_assets.cli.options import Format
+
+_STYLES = {
+    "green": ("pass", "healthy", "published"),
+    "red": ("fail", "error", "blocked", "held"),
+    "yellow": ("suspect", "skipped"),
+}
+_STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}
+_MAX_BOXED_ROWS = 200
+
+
+def printable(text: str) -> str:
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def say(text: object = "") -> None:
+    print(printable(str(text)))
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False, default=str))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return "; ".join(map(_cell, value))
+    return "" if value is None else printable(str(value))
+
+
+def print_table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] | None = None) -> None:
+    names = list(columns or rows[0])
+    heads, cells = (
+        [printable(name.replace("_", " ")) for name in names],
+        [[_cell(row[n]) for n in names] for row in rows],
+    )
+    if not sys.stdout.isatty() or len(rows) > _MAX_BOXED_ROWS:
+        # One line a row, for grep and for logs; also far faster for thousands of rows.
+        widths = [max(map(len, column)) for column in zip(heads, *cells, strict=True)]
+        print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in (heads, *cells)))
+        return
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for head in heads:
+        table.add_column(Text(head), overflow="fold")
+    for line in cells:
+        table.add_row(*(Text(cell, _STYLE_OF.get(cell, "")) for cell in line))
+    Console().print(table)
+
+
+def print_listing(
+    rows: Sequence[Mapping[str, Any]], format_: Format, nothing: str, columns: Sequence[str] | None = None
+) -> None:
+    """JSON gives every key; a table gives `columns`."""
+    if format_ is Format.JSON:
+        print_json(rows)
+    elif rows:
+        print_table(rows, columns)
+    else:
+        say(nothing)
+
+
+@contextmanager
+def progress(doing: str) -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal. The function given names what is being worked on."""
+    with Console(stderr=True).status(Text(doing)) as status:
+        yield lambda subject: status.update(Text(printable(f"{doing} {subject}")))

@@ -1,0 +1,95 @@
+"""One Dagster step for each table: it builds the table through the gate, or only checks it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+import dagster as dg
+
+from dq_assets.defs import names, verdicts
+from dq_assets.defs.builders import BuildContext, Builder
+from dq_assets.defs.partitions import partition_start
+from dq_assets.defs.specs import asset_spec, check_specs
+from dq_assets.model.batch import Outcome
+from dq_assets.model.errors import DqError
+from dq_assets.model.partition import WHOLE
+from dq_assets.model.table import TableSpec
+from dq_assets.workflows.build import build
+from dq_assets.workflows.decision import objection
+from dq_assets.workflows.recheck import recheck
+from dq_assets.workflows.workspace import Workspace
+
+Context = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
+
+
+def built_asset(workspace: Workspace, table: TableSpec, builder: Builder | None) -> dg.AssetsDefinition:
+    spec = asset_spec(table, workspace.catalogue, built=True)
+
+    @dg.multi_asset(name=names.op_name(table.name), specs=[spec], check_specs=check_specs(table), can_subset=True)
+    def build_table(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        if spec.key not in context.selected_asset_keys:
+            yield from _check_only(context, workspace, table)
+            return
+        function = (lambda inputs: builder(BuildContext(inputs, context))) if builder else None
+        with _failing_plainly():
+            run_id = context.run.run_id
+            outcome = build(workspace.refresh(), table.name, _partition(context, table), function, run_id=run_id)
+            checks = _selected(context, workspace, table, outcome, stops=not outcome.published)
+        context.log.info(str(outcome))
+        if outcome.published:
+            metadata = verdicts.batch_metadata(outcome.batch)
+            yield dg.MaterializeResult(asset_key=spec.key, metadata=metadata, check_results=checks)
+            return
+        yield from checks
+        if not any(check.check_name == names.GATE for check in checks):
+            raise dg.Failure(str(outcome), allow_retries=False)  # a run that left the checks out must still fail
+
+    return build_table
+
+
+def table_checks(workspace: Workspace, table: TableSpec) -> dg.AssetChecksDefinition:
+    @dg.multi_asset_check(name=names.op_name(table.name), specs=check_specs(table), can_subset=True)
+    def check_table(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        yield from _check_only(context, workspace, table)
+
+    return check_table
+
+
+def _check_only(context: Context, workspace: Workspace, table: TableSpec) -> list[dg.AssetCheckResult]:
+    with _failing_plainly():
+        outcome = recheck(workspace.refresh(), table.name, _partition(context, table), context.run.run_id)
+        enforced = workspace.catalogue.known(table.name).mode == "enforce"
+        stops = enforced and any(objection(result) for result in outcome.report)
+        return _selected(context, workspace, table, outcome, stops=stops)
+
+
+def _partition(context: Context, table: TableSpec) -> datetime | None:
+    try:
+        return partition_start(table, context.run.tags.get("dagster/partition"))
+    except ValueError:  # the run's partition is of another asset's grain
+        return None
+
+
+def _selected(
+    context: Context, workspace: Workspace, table: TableSpec, outcome: Outcome, *, stops: bool
+) -> list[dg.AssetCheckResult]:
+    with workspace.store.read() as records:
+        holds = records.holds.open(table.name)
+    this_partition_held = any(hold.partition in (WHOLE, *outcome.batch.partitions) for hold in holds)
+    # A run for no partition cannot know what its dependants read; each of them asks the store.
+    in_the_way = this_partition_held and (not table.partition_by or "dagster/partition" in context.run.tags)
+    evaluations = [
+        *verdicts.rule_evaluations(table, workspace.catalogue.known(table.name), outcome, stops=stops),
+        verdicts.gate_evaluation(table, holds, outcome, stops=stops or in_the_way),
+    ]
+    return [evaluation.in_run() for evaluation in evaluations if evaluation.key in context.selected_asset_check_keys]
+
+
+@contextmanager
+def _failing_plainly() -> Iterator[None]:
+    """Our errors say all that there is to say, and a retry would only say it again."""
+    try:
+        yield
+    except DqError as error:
+        raise dg.Failure(str(error), allow_retries=False) from None

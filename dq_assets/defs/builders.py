@@ -1,0 +1,81 @@
+"""Tables built by Python functions."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from dq_assets.catalogue.drafts import TableDraft
+from dq_assets.catalogue.options import TableOptions
+from dq_assets.catalogue.validation import FileReader
+from dq_assets.model.errors import RuleError
+from dq_assets.model.values import table_name
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from dq_assets.model.partition import Partition
+    from dq_assets.workflows.build import Inputs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class BuildContext:
+    """What a table's function is given. Any other attribute is that of Dagster's AssetExecutionContext."""
+
+    def __init__(self, inputs: "Inputs", dagster: Any) -> None:
+        self._inputs = inputs
+        self.dagster = dagster
+
+    @property
+    def partition(self) -> "Partition | None":
+        """With `day`, `start` and `end`; None for an unpartitioned table."""
+        return self._inputs.partition
+
+    def read(self, table: str) -> "pa.Table":
+        """An input at its last audited version: the partitions that this build depends on."""
+        return self._inputs.read(table)
+
+    def sql(self, query: str) -> "pa.Table":
+        """A query over the inputs, with the placeholders of `query:`."""
+        return self._inputs.sql(query)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.dagster, name)
+
+
+@dataclass(frozen=True)
+class Builder:
+    draft: TableDraft
+    function: Callable[..., Any]
+
+    def lives_in(self, root: Path) -> bool:
+        return Path(self.draft.place.file).resolve().is_relative_to(root)
+
+    def __call__(self, context: BuildContext) -> Any:
+        return self.function(context) if inspect.signature(self.function).parameters else self.function()
+
+
+_registered: dict[str, Builder] = {}
+
+
+def table(name: str, *, depends_on: Iterable[str | Mapping[str, str]] = ()) -> Callable[[Function], Function]:
+    """Build a table with this function, which returns a frame. Import its module before `build_definitions`."""
+
+    def register(function: Function) -> Function:
+        code = inspect.unwrap(function).__code__
+        reader = FileReader(code.co_filename)
+        inputs = [depends_on] if isinstance(depends_on, str) else list(depends_on)
+        options = reader.validate(TableOptions, {"depends_on": inputs}, code.co_firstlineno)
+        if options is None:
+            raise RuleError(reader.problems)
+        draft = TableDraft(table_name(name), reader.place(code.co_firstlineno), options)
+        _registered[draft.name.lower()] = Builder(draft, function)
+        return function
+
+    return register
+
+
+def registered() -> list[Builder]:
+    return list(_registered.values())

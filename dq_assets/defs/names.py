@@ -1,0 +1,50 @@
+"""Our names in the alphabets that Dagster accepts."""
+
+import hashlib
+import re
+from collections import Counter
+
+import dagster as dg
+
+from dq_assets.model.table import TableSpec
+
+GATE = "dq_gate"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:6]
+
+
+def _fitted(text: str, allowed: str) -> str:
+    """Changed names get a digest, so that two of them never become one."""
+    fitted = re.sub(f"[^{allowed}]", "_", text)
+    return fitted if fitted == text else f"{fitted}_{_digest(text)}"
+
+
+def asset_key(table: str) -> dg.AssetKey:
+    return dg.AssetKey([_fitted(part, "A-Za-z0-9_-") for part in table.split(".")])
+
+
+def op_name(table: str) -> str:
+    joined = table.replace(".", "__")
+    # `a__b.c` and `a.b__c` would otherwise share a name.
+    clashes = "__" in table or "._" in table or "_." in table or not re.fullmatch(r"[A-Za-z0-9_]+", joined)
+    return "dq__" + (f"{re.sub('[^A-Za-z0-9_]', '_', joined)}_{_digest(table)}" if clashes else joined)
+
+
+def group_name(domain: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", domain)
+
+
+def owners(owner: str | None) -> list[str]:
+    if owner is None:
+        return []
+    return [owner if re.fullmatch(r"team:.+|[\w.%+-]+@[\w.-]+\.[A-Za-z]{2,7}", owner, re.ASCII) else f"team:{owner}"]
+
+
+def check_names(table: TableSpec) -> dict[str, str]:
+    """Each rule's check name, by its id."""
+    names = {rule.id: re.sub(r"[^A-Za-z0-9_.]", "_", rule.id.removeprefix(f"{table.name}.")) for rule in table.rules}
+    # Dagster treats `a.b` and `a_b` as one name.
+    uses = Counter([GATE, *(name.replace(".", "_") for name in names.values())])
+    return {id_: name if uses[name.replace(".", "_")] == 1 else f"{name}_{_digest(id_)}" for id_, name in names.items()}

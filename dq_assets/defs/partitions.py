@@ -1,0 +1,47 @@
+"""Our partitions as Dagster's, and back."""
+
+from datetime import date, datetime, time
+from functools import cache
+
+import dagster as dg
+
+from dq_assets.model.partition import Grain, Partition
+from dq_assets.model.table import TableSpec
+
+# Definitions load without the lake, so they cannot know where a table's data starts; `partition_by.start` can say.
+DEFAULT_STARTS = {"hour": date(2024, 1, 1), "day": date(2010, 1, 1), "month": date(2010, 1, 1)}
+
+
+def partitions_definition(table: TableSpec) -> dg.TimeWindowPartitionsDefinition | None:
+    by = table.partition_by
+    return _definition(by.grain, by.start or DEFAULT_STARTS[by.grain], str(table.zone)) if by else None
+
+
+@cache
+def _definition(grain: Grain, start: date, zone: str) -> dg.TimeWindowPartitionsDefinition:
+    # The offset lets the partition that is still filling be built.
+    first = datetime.combine(start.replace(day=1) if grain == "month" else start, time())
+    if grain == "hour":
+        return dg.HourlyPartitionsDefinition(start_date=first, timezone=zone, end_offset=1)
+    if grain == "day":
+        return dg.DailyPartitionsDefinition(start_date=first, timezone=zone, end_offset=1)
+    return dg.MonthlyPartitionsDefinition(start_date=first, timezone=zone, end_offset=1)
+
+
+def dagster_key(table: TableSpec, key: str) -> str | None:
+    """None if Dagster has no such partition."""
+    definition = partitions_definition(table)
+    if definition is None or not key:
+        return None
+    start = Partition.from_key(key, table.zone).start
+    if start < definition.start:
+        return None
+    theirs = definition.get_partition_key_for_timestamp(start.timestamp())
+    return theirs if definition.has_partition_key(theirs) else None
+
+
+def partition_start(table: TableSpec, dagster_partition: str | None) -> datetime | None:
+    definition = partitions_definition(table)
+    if definition is None or dagster_partition is None:
+        return None
+    return definition.time_window_for_partition_key(dagster_partition).start

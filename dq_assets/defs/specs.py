@@ -1,0 +1,70 @@
+"""A table as Dagster's static descriptions: one asset, one check for each rule, and the gate."""
+
+import warnings
+from datetime import timedelta
+from math import ceil
+
+import dagster as dg
+
+from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.defs import names
+from dq_assets.defs.partitions import partitions_definition
+from dq_assets.model.lineage import Edge
+from dq_assets.model.severity import Severity
+from dq_assets.model.table import TableSpec
+
+_LENGTHS = {"hour": timedelta(hours=1), "day": timedelta(days=1), "month": timedelta(days=28)}
+
+
+def asset_spec(table: TableSpec, catalogue: Catalogue, *, built: bool) -> dg.AssetSpec:
+    facts = {
+        "dagster/table_name": table.name,
+        "rules": table.place.file,
+        "runbook": table.runbook,
+        "consumers": ", ".join(consumer.name for consumer in table.consumers),
+        "query": table.query and dg.MetadataValue.md(code_block(table.query.text)),
+    }
+    return dg.AssetSpec(
+        names.asset_key(table.name),
+        deps=[_dependency(edge, table, catalogue) for edge in catalogue.lineage.parents(table.name)],
+        description=table.description,
+        group_name=names.group_name(table.domain),
+        owners=names.owners(table.owner),
+        tags={"tier": str(table.tier)},
+        metadata={key: value for key, value in facts.items() if value},
+        partitions_def=partitions_definition(table),
+        # Without this, Dagster would record a materialization for a batch that was held.
+        skippable=built,
+    )
+
+
+def _dependency(edge: Edge, table: TableSpec, catalogue: Catalogue) -> dg.AssetDep:
+    parent = catalogue.find(edge.parent)
+    mapping: dg.PartitionMapping | None = None
+    if table.partition_by and parent and parent.partition_by:
+        earlier = ceil(edge.window / _LENGTHS[table.partition_by.grain]) - 1 if edge.window else 0
+        # Users can do nothing about the option being in beta; without it, a window fails at the first partition.
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+            mapping = dg.TimeWindowPartitionMapping(-max(earlier, 0), allow_nonexistent_upstream_partitions=True)
+        if str(parent.zone) != str(table.zone):  # Dagster refuses to map between zones; the store still gates exactly
+            mapping = dg.LastPartitionMapping()
+    return dg.AssetDep(names.asset_key(edge.parent), partition_mapping=mapping)
+
+
+def check_specs(table: TableSpec) -> list[dg.AssetCheckSpec]:
+    key, check_names = names.asset_key(table.name), names.check_names(table)
+    gate = dg.AssetCheckSpec(names.GATE, asset=key, blocking=True, description="Red while any partition is held.")
+    return [gate] + [
+        dg.AssetCheckSpec(
+            check_names[rule.id],
+            asset=key,
+            blocking=rule.severity is Severity.BLOCK,
+            description=rule.reason or rule.expected(),
+        )
+        for rule in table.rules
+    ]
+
+
+def code_block(sql: str) -> str:
+    """Indented and not fenced, so that no text inside can end the block."""
+    return "\n".join(f"    {line}" for line in sql.splitlines())

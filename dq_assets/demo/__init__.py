@@ -1,0 +1,1 @@
+"""The demo project, run through real Dagster runs."""

@@ -1,0 +1,49 @@
+import os
+from textwrap import dedent
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import dq_assets
+
+os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def write_rules(tmp_path):
+    """Writes each text as a rule file, named after the table on its first line."""
+
+    def write(*texts):
+        (tmp_path / "rules").mkdir(exist_ok=True)
+        for text in map(dedent, texts):
+            name = text.strip().splitlines()[0].split(":")[1].strip()
+            (tmp_path / "rules" / f"{name}.yaml").write_text(text.lstrip("\n"))
+        return tmp_path
+
+    return write
+
+
+@pytest.fixture
+def make_project(write_rules):
+    return lambda *texts: dq_assets.Project(write_rules(*texts))
+
+
+@pytest.fixture
+def dq(tmp_path, capsys, monkeypatch):
+    """Runs the command in the project's folder; returns its exit code, output and error output."""
+    from dq_assets.cli.main import main
+
+    def run(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr("sys.argv", ["dq", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return (exit_.value.code or 0, *capsys.readouterr())
+
+    return run
