@@ -17,10 +17,8 @@ from dq_assets.model.relation import Relation
 
 
 class Planner:
-    def __init__(self, engine: Engine, *, shortcuts: bool = True) -> None:
-        """Without `shortcuts` every measure comes from plain SQL, which tests compare the shortcuts with."""
+    def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self._shortcuts = shortcuts
 
     def measure(self, wanted: Iterable[Measure]) -> dict[Measure, Any]:
         """Each measure's value, or the DataError that kept it from being measured."""
@@ -32,7 +30,7 @@ class Planner:
                     values[measure] = self.engine.run(_first_rows(measure))
                     continue
                 simpler = self._without_claim(measure)
-                settled = statistics.settle(simpler) if self._shortcuts else None
+                settled = statistics.settle(simpler)
             except DataError as error:
                 values[measure] = error
                 continue
@@ -53,7 +51,7 @@ class Planner:
         return found
 
     def _without_claim(self, measure: Count | Aggregate) -> Count | Aggregate:
-        if not (self._shortcuts and isinstance(measure, Count) and measure.claim):
+        if not (isinstance(measure, Count) and measure.claim):
             return measure
         with suppress(DataError):  # the plain plan will meet the same fault and report it
             if bitmaps.proves(measure.claim, self.engine):

@@ -27,7 +27,8 @@ def _zone_name(name: str) -> str:
 
 def _write(given: Any) -> Any:
     mode = lower_case(given)
-    if mode == "merge" or not (mode in ("replace", "append") or isinstance(given, dict | Write)):
+    merges = isinstance(given, dict) and list(given) == ["merge"]
+    if not (merges or mode in ("replace", "append") or isinstance(given, Write)):
         raise ValueError("write replace, append, or {merge: [key columns]}")
     return {"mode": mode} if isinstance(mode, str) else given
 
