@@ -11,7 +11,7 @@ from dq_assets.model.check import RowCheck, RowTest
 from dq_assets.model.errors import suggestion
 from dq_assets.model.literals import choices
 from dq_assets.model.scope import Scope
-from dq_assets.model.values import Text, Typed, as_list
+from dq_assets.model.values import Text, Typed, as_list, listing
 
 Values = Annotated[tuple[Typed, ...], BeforeValidator(lambda given: [v for v in as_list(given) if v is not None])]
 
@@ -31,11 +31,6 @@ def _countries() -> list[str]:
 
 
 BUILT_IN_SETS: dict[str, Callable[[], list[str]]] = {"iso_4217": _currencies, "iso_3166": _countries}
-
-
-def listing(values: tuple[str, ...], most: int = 12) -> str:
-    more = f" and {len(values) - most:,} more" if len(values) > most else ""
-    return f"({', '.join(values[:most])}{more})"
 
 
 class AcceptedValues(RowCheck):
@@ -64,7 +59,7 @@ class AcceptedValues(RowCheck):
         return {**given, "values": own.get(name.lower()) or BUILT_IN_SETS[name.lower()]()}
 
     def expected(self) -> str:
-        return f"{self.column} in {self.set or listing(self.values)}"
+        return f"{self.column} in {self.set}" if self.set else f"{self.column} in ({listing(self.values)})"
 
     def test(self, scope: Scope) -> RowTest:
         column = scope.rows.column(self.column)

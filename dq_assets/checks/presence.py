@@ -5,7 +5,7 @@ from pydantic import AliasChoices, Field
 from dq_assets.model import sql
 from dq_assets.model.check import RowCheck, RowTest
 from dq_assets.model.scope import Scope
-from dq_assets.model.values import Columns
+from dq_assets.model.values import Columns, listing
 
 
 class NotNull(RowCheck):
@@ -18,7 +18,7 @@ class NotNull(RowCheck):
     columns: Columns = Field(validation_alias=AliasChoices("columns", "column"))
 
     def expected(self) -> str:
-        return f"{', '.join(self.columns)} not null"
+        return f"{listing(self.columns)} not null"
 
     def test(self, scope: Scope) -> RowTest:
         columns = scope.rows.columns(self.columns)

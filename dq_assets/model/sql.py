@@ -121,11 +121,10 @@ def _joined(connector: type[exp.And] | type[exp.Or], predicates: tuple[Expr, ...
 
 
 def count(predicate: Expr | None = None) -> Expr:
-    rows = exp.Count(this=exp.Star())
     if predicate is None or predicate == exp.true():
-        return rows
-    # COUNT_IF gives NULL for no rows on DuckDB and 0 elsewhere.
-    return exp.Filter(this=rows, expression=exp.Where(this=predicate.copy()))
+        return exp.Count(this=exp.Star())
+    # On DuckDB, COUNT_IF gives NULL for no rows, and many FILTERs in one query cost the square of their number.
+    return exp.Count(this=exp.Case(ifs=[exp.If(this=predicate.copy(), true=exp.Literal.number(1))]))
 
 
 def subquery(query: Expr, alias: str) -> exp.Subquery:

@@ -1,6 +1,7 @@
 """Values as people type them in YAML, and the field types that read them."""
 
 import re
+from collections.abc import Sequence
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
@@ -78,6 +79,11 @@ def show_duration(span: timedelta) -> str:
         if count:
             parts.append(f"{count}{unit}")
     return "".join(parts[:2]) or "0s"
+
+
+def listing(items: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
 
 
 def as_list(value: Any) -> Any:
