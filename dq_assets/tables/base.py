@@ -25,6 +25,10 @@ class Span:
     def contains(self, rows: Relation) -> exp.Expr:
         return self.partitioning.contains(rows, *self.partitions)
 
+    def bounds(self, type_: pa.DataType) -> tuple[date, date]:
+        """The first value in its first partition and the first after its last."""
+        return min(self.partitions).bounds(type_)[0], max(self.partitions).bounds(type_)[1]
+
     @cached_property
     def _members(self) -> frozenset[Partition]:
         return frozenset(self.partitions)
@@ -76,6 +80,10 @@ class TableVersion(Protocol):
     def partitioning(self) -> Partitioning | None:
         """The table's own layout, if that is by time."""
 
+    @property
+    def partition_columns(self) -> list[str]:
+        """The columns whose values divide the table, by time or otherwise."""
+
     def rows(self, span: Span | None = None) -> Relation: ...
 
     def written_by(self, batch_id: str) -> Relation:
@@ -85,7 +93,7 @@ class TableVersion(Protocol):
         """The version that a batch made, if it is this one or an earlier one."""
 
     def foreign_commits_since(self, version: str) -> int:
-        """How many commits of other writers changed rows after that version."""
+        """How many commits of other writers changed rows in this version and are not part of that one."""
 
 
 class Source(Protocol):

@@ -151,6 +151,11 @@ def _refuse_unnamed_replace(table: TableSpec, request: Request, base: TableVersi
             f"{table.name} is partitioned by {base.partitioning.column} in the lake, and a replace would wipe every "
             f"partition; add partition_by to {table.place.file} and name one"
         )
+    if base and base.partition_columns:
+        raise DataError(
+            f"{table.name} is partitioned by {', '.join(base.partition_columns)} in the lake, and a replace would wipe "
+            f"every partition; set write: append or write: {{merge: [key]}} in {table.place.file}"
+        )
 
 
 def _refuse_rows_outside(session: Session, rows: Relation, partition: Partition) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sqlalchemy import make_url
+
 from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.catalogue.drafts import TableDraft
 from dq_assets.catalogue.loader import CatalogueLoader
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from dq_assets.tables.base import Source
 
 STATE_FOLDER = ".dq"
+LOCAL_CATALOG = f"{STATE_FOLDER}/catalog.db"
 RULES_FOLDER = "rules"
 
 
@@ -53,7 +56,7 @@ class Workspace:
 
     @property
     def _local_catalog(self) -> Path:
-        return self.root / STATE_FOLDER / "catalog.db"
+        return self.root / LOCAL_CATALOG
 
     @property
     def store(self) -> Store:
@@ -92,7 +95,7 @@ class Workspace:
         return self._sources[name]
 
     def _catalog_properties(self, name: str) -> dict[str, str]:
-        given = {"type": "sql", "uri": f"sqlite:///{self._local_catalog}", "warehouse": f"{STATE_FOLDER}/lake"}
+        given = {"type": "sql", "uri": f"sqlite:///{LOCAL_CATALOG}", "warehouse": f"{STATE_FOLDER}/lake"}
         if configured := self.settings.sources.get(name):
             path = ("sources", name, "catalog")
             given = {key: self.settings.expanded(value, *path, key) for key, value in configured.catalog.items()}
@@ -101,7 +104,10 @@ class Workspace:
     def _anchored(self, key: str, value: str) -> str:
         """A relative path is relative to the project, wherever the process was started."""
         if key == "uri" and value.startswith("sqlite:///"):
-            return f"sqlite:///{self.root / value.removeprefix('sqlite:///')}"
+            url = make_url(value)
+            return url.set(database=str(self.root / (url.database or ""))).render_as_string()
         if key == "warehouse" and value.startswith((".", "file://.")):
-            return f"file://{(self.root / value.removeprefix('file://')).resolve()}"
+            path = str((self.root / value.removeprefix("file://")).resolve())
+            # PyIceberg would cut a URL short at these, and it does not decode escapes.
+            return path if "#" in path or "?" in path else f"file://{path}"
         return value

@@ -24,9 +24,10 @@ from pyiceberg.transforms import IdentityTransform
 from dq_assets.engines.base import Engine
 from dq_assets.model import sql
 from dq_assets.model.drift import drift
+from dq_assets.model.errors import DataError
 from dq_assets.model.relation import FILE_COLUMN, Relation
 from dq_assets.tables.base import Removal, Write
-from dq_assets.tables.iceberg.files import arrow_schema, local_path
+from dq_assets.tables.iceberg.files import arrow_schema, as_stored, local_path
 from dq_assets.tables.iceberg.version import BATCH_PROPERTY, IcebergVersion, write_id
 
 # Rows pass through this process in pieces of about this size.
@@ -71,12 +72,20 @@ def update(base: IcebergVersion, write: Write, engine: Engine) -> str:
 
 def _evolve(transaction: Transaction, old: pa.Schema, new: pa.Schema) -> bool:
     """Returns whether a column had to be replaced by one of another type."""
-    changes = drift(old, new)
+    changes, before = drift(old, new), transaction.table_metadata.schema()
+    laid_out_by = {part.source_id for spec in transaction.table_metadata.partition_specs for part in spec.fields}
+    for change in changes:
+        if change.breaks and before.find_field(change.column).field_id in laid_out_by:
+            raise DataError(
+                f"{change}, but the table is partitioned by it, and Iceberg cannot change such a column; "
+                "keep it as it was, or publish to a new table"
+            )
     if breaking := [change for change in changes if change.breaks]:
         with transaction.update_schema() as schema:
             for change in breaking:
                 schema.delete_column((change.column,))
-    if fields := [(change.column, change.new) for change in changes if change.new is not None]:
+    required = {c.column for c in changes if c.kind == "widened" and before.find_field(c.column).required}
+    if fields := [pa.field(c.column, c.new, c.column not in required) for c in changes if c.new is not None]:
         with transaction.update_schema() as schema:
             schema.union_by_name(pa.schema(fields))
     retyped = [change.column for change in breaking if change.new is not None]
@@ -148,7 +157,8 @@ def _write_files(transaction: Transaction, rows: Relation, mark: UUID, engine: E
     metadata = transaction.table_metadata
     schema, numbers = arrow_schema(metadata.schema()), count()
     for chunk in _chunks(engine.stream(rows.project(schema).select())):
-        stored = chunk.rename_columns(schema.names).cast(schema)
+        columns = chunk.rename_columns(schema.names).cast(schema).columns
+        stored = pa.table(list(map(as_stored, columns, metadata.schema().fields)), schema.names)
         yield from _dataframe_to_data_files(metadata, stored, transaction._table.io, mark, numbers)
 
 

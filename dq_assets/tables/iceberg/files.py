@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,9 +13,10 @@ from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
 from pyiceberg.manifest import DataFile, FileFormat
 from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, Table
-from pyiceberg.types import DateType, NestedField, PrimitiveType, TimestampType, TimestamptzType
+from pyiceberg.types import DateType, FixedType, NestedField, PrimitiveType, TimestampType, TimestamptzType, UUIDType
 from sqlglot import exp
 
+from dq_assets.model.errors import DataError
 from dq_assets.model.relation import (
     FILE_COLUMN,
     ColumnStatistics,
@@ -37,6 +39,38 @@ def local_path(location: str) -> str | None:
 
 def arrow_schema(schema: Schema) -> pa.Schema:
     return storable_schema(schema_to_pyarrow(schema))
+
+
+def as_stored(values: pa.ChunkedArray, field: NestedField) -> pa.ChunkedArray:
+    """A column as its file must hold it. The engine knows nothing of required, uuid or fixed columns."""
+    if field.required and values.null_count:
+        raise DataError(
+            f'column "{field.name}" is required in the lake, and the batch has NULLs in it; '
+            "fill them, or set them aside with a not_null rule of severity quarantine"
+        )
+    if not isinstance(field.field_type, UUIDType | FixedType):
+        return values
+    type_ = schema_to_pyarrow(field.field_type)
+    try:
+        if isinstance(field.field_type, FixedType):
+            return values.cast(type_)
+        return pa.chunked_array(pa.array(map(_uuid_bytes, chunk.to_pylist()), type_) for chunk in values.chunks)
+    except ValueError:  # its message would quote a value
+        form = (
+            "an Arrow uuid, or as lower-case text with hyphens"
+            if isinstance(field.field_type, UUIDType)
+            else "that length"
+        )
+        raise DataError(f'column "{field.name}" is {field.field_type} in the lake; give each value as {form}') from None
+
+
+def _uuid_bytes(text: str | None) -> bytes | None:
+    if text is None:
+        return None
+    value = UUID(text)
+    if str(value) != text:  # the audit compared text, so another spelling could hide a repeated key
+        raise ValueError
+    return value.bytes
 
 
 def file_statistics(file: DataFile, field: NestedField, type_: pa.DataType) -> ColumnStatistics:

@@ -7,6 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.catalog import Catalog, load_catalog
+from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.io import FileIO, load_file_io
 from pyiceberg.table import Table
@@ -53,14 +54,16 @@ class IcebergSource:
 
     def _spelled(self, identifier: tuple[str, ...]) -> tuple[str, ...] | None:
         """The catalog's own spelling of a name that differs from it only in case."""
-        found: tuple[str, ...] = ()
-        for depth, part in enumerate(identifier, 1):
-            names = self.catalog.list_tables(found) if depth == len(identifier) else self.catalog.list_namespaces(found)
-            match = next((name[-1] for name in names if name[-1].lower() == part.lower()), None)
-            if match is None:
-                return None
-            found = (*found, match)
-        return found
+        tables = (name for space in self._namespaces(identifier[:-1]) for name in self.catalog.list_tables(space))
+        return next((name for name in tables if name[-1].lower() == identifier[-1].lower()), None)
+
+    def _namespaces(self, wanted: tuple[str, ...]) -> list[tuple[str, ...]]:
+        """Every spelling of a namespace that the catalog has, the one asked for first."""
+        found: list[tuple[str, ...]] = [()]
+        for part in wanted:
+            inside = ((*parent, name[-1]) for parent in found for name in self.catalog.list_namespaces(parent))
+            found = [name for name in inside if name[-1].lower() == part.lower()]
+        return sorted(found, key=lambda name: (name != wanted, name))
 
     def open(self, table: str, version: str | None = None) -> IcebergVersion | None:
         loaded = self._load(table)
@@ -72,15 +75,22 @@ class IcebergSource:
         return IcebergVersion(table, loaded, snapshot)
 
     def _in_namespace(self, table: str) -> tuple[str, ...]:
+        """The name to create a table under. A namespace that is there in another spelling is not made twice."""
         identifier = self._identifier(table)
         for depth in range(1, len(identifier)):
-            if not self.catalog.namespace_exists(identifier[:depth]):
+            if self.catalog.namespace_exists(identifier[:depth]):
+                continue
+            if spellings := self._namespaces(identifier[:depth]):
+                identifier = (*spellings[0], *identifier[depth:])
+            else:
                 try:
                     self.catalog.create_namespace(identifier[:depth])
                 except Exception as error:  # catalogs report a lost race in different ways
                     lost_race = isinstance(error, NamespaceAlreadyExistsError)
                     if not (lost_race or self.catalog.namespace_exists(identifier[:depth])):
                         raise
+        if isinstance(self.catalog, SqlCatalog):  # it stages a table only under the dotted name that it stores
+            return ".".join(identifier[:-1]), identifier[-1]
         return identifier
 
     def commit(self, table: str, base: TableVersion | None, write: Write, engine: Engine) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
 from uuid import NAMESPACE_OID, UUID, uuid5
 
 import pyarrow as pa
@@ -11,19 +10,29 @@ from pyiceberg.expressions import AlwaysTrue, And, BooleanExpression, GreaterTha
 from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, Table
 from pyiceberg.table.snapshots import Operation, Snapshot
-from pyiceberg.transforms import DayTransform, HourTransform, IdentityTransform, MonthTransform, YearTransform
+from pyiceberg.transforms import (
+    BucketTransform,
+    DayTransform,
+    HourTransform,
+    IdentityTransform,
+    MonthTransform,
+    VoidTransform,
+    YearTransform,
+)
 from pyiceberg.types import DateType
 from sqlglot import exp
 
 from dq_assets.model import sql
 from dq_assets.model.partition import Grain, Partitioning
-from dq_assets.model.relation import Relation, empty
+from dq_assets.model.relation import ColumnStatistics, Relation, empty
 from dq_assets.tables.base import Span
 from dq_assets.tables.iceberg.errors import lake_errors
 from dq_assets.tables.iceberg.files import arrow_schema, file_statistics, read_files
 
 BATCH_PROPERTY = "dq.batch-id"
 NO_SNAPSHOT = "0"
+# Each plan reads manifests again, so after this many the table is planned once and its files are picked by bounds.
+MAX_PLANS = 4
 _GRAINS: dict[type, Grain] = {
     HourTransform: "hour",
     DayTransform: "day",
@@ -43,6 +52,7 @@ class IcebergVersion:
     table: Table
     snapshot: Snapshot | None
     _plans: dict[BooleanExpression | None, list[FileScanTask]] = field(default_factory=dict, init=False, repr=False)
+    _bounds: dict[str, list[ColumnStatistics]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def version(self) -> str:
@@ -67,6 +77,12 @@ class IcebergVersion:
                 return Partitioning(column=column, grain=grain)
         return None
 
+    @property
+    def partition_columns(self) -> list[str]:
+        # Buckets only spread rows over files: nobody writes one bucket at a time.
+        parts = [p for p in self.table.spec().fields if not isinstance(p.transform, BucketTransform | VoidTransform)]
+        return [name for part in parts if (name := self.table.schema().find_column_name(part.source_id))]
+
     def _is_date(self, column: str) -> bool:
         return isinstance(self.table.schema().find_type(column), DateType)
 
@@ -86,16 +102,30 @@ class IcebergVersion:
             return []
         wanted = self._file_filter(span) if span else None
         if wanted not in self._plans:
+            if span and wanted is not None and len(self._plans) >= MAX_PLANS:
+                return self._overlapping(span)
             with lake_errors(self.name):
                 scan = self.table.scan(wanted or AlwaysTrue(), snapshot_id=self.snapshot.snapshot_id)
                 self._plans[wanted] = list(scan.plan_files())
         return self._plans[wanted]
 
+    def _overlapping(self, span: Span) -> list[FileScanTask]:
+        column, tasks = span.partitioning.column_of(self._shape), self.tasks()
+        if column.name not in self._bounds:
+            stored = self.iceberg_schema.find_field(column.name)
+            self._bounds[column.name] = [file_statistics(task.file, stored, column.type) for task in tasks]
+        low, high = span.bounds(column.type)
+        return [
+            task
+            for task, known in zip(tasks, self._bounds[column.name], strict=True)
+            if known.min is None or (known.min < high and low <= known.max)
+        ]
+
     def _file_filter(self, span: Span) -> BooleanExpression | None:
         column = span.partitioning.column_of(self._shape)
         if column.name not in self.table.schema().column_names:
             return None  # renamed since; the row filter still applies
-        low, high = min(span.partitions).bounds(column.type)[0], max(span.partitions).bounds(column.type)[1]
+        low, high = span.bounds(column.type)
         return And(GreaterThanOrEqual(column.name, low.isoformat()), LessThan(column.name, high.isoformat()))  # type: ignore[call-arg, misc]
 
     def lies_within(self, task: FileScanTask, span: Span) -> bool:
@@ -129,19 +159,29 @@ class IcebergVersion:
 
     def history(self) -> list[Snapshot]:
         """This snapshot and its ancestors that have not expired, newest first."""
+        return self._ancestry(int(self.version))
+
+    def _ancestry(self, snapshot_id: int | None) -> list[Snapshot]:
         by_id = {snapshot.snapshot_id: snapshot for snapshot in self.table.metadata.snapshots}
-        chain = [self.snapshot] if self.snapshot else []
-        while chain and (parent := by_id.get(chain[-1].parent_snapshot_id or 0)):
-            chain.append(parent)
+        chain = []
+        while snapshot := by_id.get(snapshot_id or 0):
+            chain.append(snapshot)
+            snapshot_id = snapshot.parent_snapshot_id
         return chain
 
+    @cached_property
+    def _commits(self) -> dict[str | None, str]:
+        return {_batch_of(one): str(one.snapshot_id) for one in reversed(self.history())}
+
     def commit_of(self, batch_id: str) -> str | None:
-        return next((str(one.snapshot_id) for one in self.history() if _batch_of(one) == batch_id), None)
+        return self._commits.get(batch_id)
 
     def foreign_commits_since(self, version: str) -> int:
-        later = takewhile(lambda snapshot: str(snapshot.snapshot_id) != version, self.history())
+        shared = {one.snapshot_id for one in self._ancestry(int(version))}
         return sum(
-            not _batch_of(one) and not (one.summary and one.summary.operation == Operation.REPLACE) for one in later
+            not _batch_of(one) and not (one.summary and one.summary.operation == Operation.REPLACE)
+            for one in self.history()
+            if one.snapshot_id not in shared
         )
 
 
