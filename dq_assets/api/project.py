@@ -56,8 +56,11 @@ class Project:
         workspace = self.workspace
         spec = workspace.catalogue.usable(table)
         named = spec.partition(partition)
+        key = None if idempotency_key is None else str(idempotency_key)
+        if key is not None and not key.strip():  # an unset variable would make every later batch a retry of the first
+            raise DataError("the idempotency key is empty; give each batch a key of its own, or give none")
         with open_session(workspace, spec, now) as session:
-            return gate.publish(session, replace(build.offer(session, data, named), idempotency_key=idempotency_key))
+            return gate.publish(session, replace(build.offer(session, data, named), idempotency_key=key))
 
     def build(self, table: str, partition: date | str | None = None, *, now: datetime | None = None) -> Outcome:
         """Run a table's `query:` through the gate. Raises BlockedError while an input is held."""

@@ -71,23 +71,34 @@ def _is_nested(change: Change) -> bool:
 
 
 def with_guessed_types_fixed(offered: Relation, current: pa.Schema, planner: Planner) -> Relation:
-    """pandas turns integers into floats to hold a NULL, and sizes decimals by today's values. Neither is drift."""
+    """pandas makes floats of integers beside a NULL and of a column with no values, and sizes decimals by today's.
+
+    None of that is drift.
+    """
+    changes = [change for change in drift(current, offered.schema) if change.kind not in ("added", "dropped")]
+    blank = [change for change in changes if _is_blank(offered, change, planner)]
     guessed = [
         change
-        for change in drift(current, offered.schema)
-        if change.kind in ("narrowed", "retyped")
+        for change in changes
+        if change.breaks
         and is_number(change.old)
         and (pa.types.is_decimal(change.new) or _holds_nulls(offered, change, planner))
     ]
     altered = lossy(offered, guessed, planner, backwards=True)
-    types = {change.column.lower(): change.old for change in guessed if change not in altered}
-    return offered.project(pa.schema([(f.name, types.get(f.name.lower(), f.type)) for f in offered.schema]))
+    types = {change.column.lower(): change.old for change in blank + guessed if change not in altered}
+    nulls = {offered.column(change.column).name: exp.Null() for change in blank}
+    return offered.project(pa.schema([(f.name, types.get(f.name.lower(), f.type)) for f in offered.schema]), nulls)
 
 
 def in_table_terms(rows: Relation, current: pa.Schema, planner: Planner) -> Relation:
     """Rows from before a schema change, in today's schema. A type that does not fit is left as it is."""
     unfit = {change.column for change in lossy(rows, drift(current, rows.schema), planner, backwards=True)}
     return rows.project(pa.schema([(f.name, rows.column(f.name).type) if f.name in unfit else f for f in current]))
+
+
+def _is_blank(rows: Relation, change: Change, planner: Planner) -> bool:
+    column = rows.column(change.column)
+    return column.is_float and not planner.value(Count(rows, sql.not_null(column.sql)))
 
 
 def _holds_nulls(rows: Relation, change: Change, planner: Planner) -> bool:

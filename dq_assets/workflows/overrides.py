@@ -4,6 +4,8 @@ import getpass
 from dataclasses import replace
 from datetime import datetime
 
+import pyarrow as pa
+
 from dq_assets.model import keys
 from dq_assets.model.batch import Batch, BatchState, Outcome
 from dq_assets.model.clock import current_time
@@ -53,11 +55,16 @@ def release(workspace: Workspace, batch_id: str, reason: str, who: str | None = 
     table = workspace.catalogue.usable(find_batch(workspace, batch_id).table)
     with open_session(workspace, table) as session, exclusive(workspace, table, session.now):
         held = _still_held(workspace, batch_id, "release")
-        rows = rows_of(workspace, held)
+        if held.write != table.write:
+            raise DataError(
+                f"batch {held.id} was held under write: {held.write}, and {table.place.file} now says {table.write}; "
+                f"publish its rows again, then run dq discard {held.id}"
+            )
+        rows = _as_offered(rows_of(workspace, held), held)
         _refuse_overwriting_newer_rows(session, held, rows)
         request = Request(
             rows,
-            held.write or table.write,
+            table.write,
             table.partition(held.named_partition),
             origin="release",
             idempotency_key=held.idempotency_key,
@@ -65,6 +72,12 @@ def release(workspace: Workspace, batch_id: str, reason: str, who: str | None = 
             override=override(table, "release", held.id, reason, who, session.now),
         )
         return publish_locked(session, request)
+
+
+def _as_offered(rows: Relation, held: Batch) -> Relation:
+    """A column with no type was kept as text, which would now look like drift."""
+    untyped = {field.name: field for field in held.schema or () if pa.types.is_null(field.type)}
+    return rows.project(pa.schema([untyped.get(field.name, field) for field in rows.schema]))
 
 
 def _refuse_overwriting_newer_rows(session: Session, held: Batch, rows: Relation) -> None:

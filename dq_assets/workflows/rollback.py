@@ -35,18 +35,21 @@ def rollback(
             landed = records.batches.of(table.name, BatchState.PUBLISHED, BatchState.ROLLED_BACK)
         target = _target(find_batch(workspace, batch_id), landed, table)
         then = open_existing(workspace, table.name, target.version)
-        foreign = open_existing(workspace, table.name).foreign_commits_since(then.version)
+        current = open_existing(workspace, table.name)
+        foreign = current.foreign_commits_since(then.version)
         if foreign and not force:
             raise DataError(
                 f"other writers made {foreign} commits to {table.name} after batch {target.id}, "
                 "and a rollback would undo those too; add --force to go ahead"
             )
-        published = [batch for batch in landed if batch.state is BatchState.PUBLISHED]
-        oldest_kept = target.number
         restored = [b for b in landed if b.state is BatchState.ROLLED_BACK and then.commit_of(b.id)]
-        if restored:  # whatever was published since then stood on another line of history
-            oldest_kept = restored[-1].number
-        undone = [batch for batch in published if batch.number > oldest_kept and not then.commit_of(batch.id)]
+        # After an earlier rollback, a batch older than the target can stand on another line of history.
+        undone = [
+            batch
+            for batch in landed
+            if batch.state is BatchState.PUBLISHED
+            and (batch.number > target.number or (current.commit_of(batch.id) and not then.commit_of(batch.id)))
+        ]
         source = workspace.source_of(table.name)
         if target.quarantine_version:
             open_existing(workspace, table.quarantine_name, target.quarantine_version)  # refuses if it has expired
