@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+DEMO ?= .demo
+PORT ?= 3000
 
 # No library may report home or look for a cloud's metadata service.
 export DAGSTER_DISABLE_TELEMETRY := 1
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: install demo ui test test-services lint constraints
+.PHONY: install demo ui test test-services browser lint constraints
 
 install: $(INSTALLED)
 
@@ -15,8 +17,29 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+demo: install
+	$(BIN)/dq demo "$(DEMO)"
+
+# Plays the demo first if it has not been played.
+ui: install
+	@test -f "$(DEMO)/.dq-demo" || $(BIN)/dq demo "$(DEMO)"
+	DAGSTER_HOME="$$(cd "$(DEMO)" && pwd)/dagster_home" \
+		$(BIN)/dagster dev --workspace "$(DEMO)/workspace.yaml" --host 127.0.0.1 --port $(PORT)
+
 test: install
 	$(BIN)/pytest -q -n 2
+
+test-services: install browser
+	$(BIN)/pytest -q -m services
+
+# The tests drive the system's browser. CHROMIUM names one that is not on PATH.
+browser:
+	@test -n "$$CHROMIUM" || command -v chromium >/dev/null || \
+	command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || { \
+		command -v apt-get >/dev/null || { echo "Install Chromium or Chrome, and set CHROMIUM to its path." >&2; exit 1; }; \
+		as_root=$$(test "$$(id -u)" = 0 || echo sudo); \
+		$$as_root apt-get update -qq && \
+		$$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium; }
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,7 +1,10 @@
-"""This repository as a Dagster code location: the demo's tables, under rules/."""
+"""This repository as a Dagster code location: the tables under rules/, and the demo's functions that load them.
+
+A project of your own needs only `defs = dq_assets.build_definitions(Path(__file__).parent)`.
+"""
 
 from pathlib import Path
 
-import dq_assets
+from dq_assets.demo.location import demo_definitions
 
-defs = dq_assets.build_definitions(Path(__file__).parent)
+defs = demo_definitions(Path(__file__).parent)

@@ -1,2 +1,2 @@
 load_from:
-  - python_file: definitions.py
+  - python_file: {relative_path: definitions.py, location_name: dq-assets}

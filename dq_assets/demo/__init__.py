@@ -1,1 +1,1 @@
-"""The demo project, run through real Dagster runs."""
+"""The demo: a project with two domains, and a story told through real Dagster runs."""

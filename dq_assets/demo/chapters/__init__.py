@@ -1,0 +1,14 @@
+"""The story, in order. A chapter plays on the stage, and returns its lines of the closing summary."""
+
+from collections.abc import Callable
+
+from dq_assets.demo.chapters import clean, hold, quarantine, real_faults, repair
+from dq_assets.demo.stage import Stage
+
+CHAPTERS: dict[str, Callable[[Stage], list[str]]] = {
+    "Real data, real faults": real_faults.play,
+    "A clean publish": clean.play,
+    "A quarantine": quarantine.play,
+    "A reconciliation break, and its repair": repair.play,
+    "A hold that is still open": hold.play,
+}

@@ -1,0 +1,61 @@
+"""The demo's folder: a whole project, with a Dagster home that keeps the runs."""
+
+import shutil
+from pathlib import Path
+
+from dq_assets.demo.finance import EXPORTS_FOLDER
+from dq_assets.model.errors import DqError
+from dq_assets.workflows.workspace import RULES_FOLDER, STATE_FOLDER
+
+DAGSTER_HOME = "dagster_home"
+MARKER = ".dq-demo"
+
+_DEFINITIONS = '''\
+"""The demo as a Dagster code location."""
+
+from pathlib import Path
+
+from dq_assets.demo.location import demo_definitions
+
+defs = demo_definitions(Path(__file__).parent)
+'''
+
+_WORKSPACE = """\
+load_from:
+  - python_file: {relative_path: definitions.py, location_name: dq-demo}
+"""
+
+_INSTANCE = """\
+telemetry: {enabled: false}
+nux: {enabled: false}
+sensors: {use_threads: true}
+concurrency:
+  runs: {max_concurrent_runs: 2}
+"""
+
+_FILES = {"definitions.py": _DEFINITIONS, "workspace.yaml": _WORKSPACE, f"{DAGSTER_HOME}/dagster.yaml": _INSTANCE}
+_FOLDERS = (RULES_FOLDER, STATE_FOLDER, EXPORTS_FOLDER, DAGSTER_HOME)
+
+
+def _shipped_rules() -> Path:
+    """A wheel carries them in this package; a checkout keeps them at its top."""
+    package = Path(__file__).parent
+    return package / RULES_FOLDER if (package / RULES_FOLDER).is_dir() else package.parents[1] / RULES_FOLDER
+
+
+def prepare(root: Path) -> None:
+    """Start afresh in a folder that is new, empty, or an earlier demo's."""
+    try:
+        if root.exists() and not (root / MARKER).is_file() and (not root.is_dir() or any(root.iterdir())):
+            raise DqError(f"{root} exists, and dq demo did not create it; name a new or empty folder")
+        root.mkdir(parents=True, exist_ok=True)
+        (root / MARKER).write_text(f"dq demo replaces these on each run: {', '.join([*_FOLDERS, *_FILES])}\n")
+        for name in _FOLDERS:
+            if (root / name).exists():
+                shutil.rmtree(root / name)
+        shutil.copytree(_shipped_rules(), root / RULES_FOLDER)
+        (root / DAGSTER_HOME).mkdir()
+        for name, text in _FILES.items():
+            (root / name).write_text(text)
+    except OSError as error:
+        raise DqError(f"the demo cannot be set up in {root}: {error}; name another folder") from None

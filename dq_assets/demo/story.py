@@ -1,0 +1,56 @@
+"""Plays the chapters in a fresh project, and sums them up."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import dagster as dg
+
+from dq_assets.demo import aviation, finance, folder
+from dq_assets.demo.chapters import CHAPTERS
+from dq_assets.demo.stage import Stage
+from dq_assets.model.clock import current_time
+
+
+def play(root: Path, say: Callable[[str], None]) -> None:
+    aviation.data_folder()  # a missing extra must be found before an earlier demo is cleared away
+    root = root.resolve()
+    folder.prepare(root)
+    summary = []
+    with dg.DagsterInstance.from_config(str(root / folder.DAGSTER_HOME)) as instance:
+        stage = Stage(root, instance, current_time(None).date(), say)
+        for number, (title, chapter) in enumerate(CHAPTERS.items(), start=1):
+            say(_heading(f"{number}. {title}"))
+            summary += chapter(stage)
+        say(_heading(f"Summary of {instance.get_runs_count()} Dagster runs"))
+    for line in summary:
+        say(f"  {line}")
+    say(_heading("Next"))
+    say(_next_steps(stage))
+
+
+def _heading(title: str) -> str:
+    return f"\n{title}\n{'-' * len(title)}"
+
+
+def _typed(path: Path) -> str:
+    """As short as it can be typed from here."""
+    return shlex.quote(f"./{path.relative_to(Path.cwd())}" if path.is_relative_to(Path.cwd()) else str(path))
+
+
+def _command(name: str) -> str:
+    """By its path, since `make demo` leaves its virtual environment inactive."""
+    path = Path(sys.executable).with_name(name)
+    return _typed(path) if path.exists() else name
+
+
+def _next_steps(stage: Stage) -> str:
+    home = shlex.quote(str(stage.root / folder.DAGSTER_HOME))
+    return f"""\
+  See each table's health:
+    {_command("dq")} status --project {_typed(stage.root)}
+  Open these runs in Dagster with `make ui`, or:
+    DAGSTER_HOME={home} {_command("dagster")} dev -w {_typed(stage.root / "workspace.yaml")}
+  Repair the open hold: delete {_typed(finance.export_path(stage.root, stage.today))},
+    then materialize that day of {finance.PAYMENTS}. A sensor builds the rest."""
