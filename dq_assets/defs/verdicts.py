@@ -15,6 +15,7 @@ from dq_assets.model.table import Rule, TableSpec
 
 ERROR, WARN = dg.AssetCheckSeverity.ERROR, dg.AssetCheckSeverity.WARN
 MAX_LISTED = 20
+MAX_INLINE_QUERY = 300
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ def _metadata(result: Result, rule: Rule, table: TableSpec, batch: Batch) -> dic
         "checked rows": result.checked_rows,
         "severity": result.severity.value,
         "sample": _sample(result),
-        "query": result.query and dg.MetadataValue.md(code_block(result.query)),
+        "sample note": _masking_note(result, table),
+        "query": result.query and _query(result.query),
         "reason": rule.reason,
         "runbook": _link(rule.runbook or table.runbook),
         "owner": rule.owner or table.owner,
@@ -106,6 +108,17 @@ def _fitting(value: Any) -> Any:
 
 def _link(runbook: str | None) -> Any:
     return dg.MetadataValue.url(runbook) if runbook and runbook.startswith(("https://", "http://")) else runbook
+
+
+def _query(sql: str) -> Any:
+    """Dagster hides Markdown behind a link, which suits only a long query."""
+    return sql if len(sql) <= MAX_INLINE_QUERY and "\n" not in sql else dg.MetadataValue.md(code_block(sql))
+
+
+def _masking_note(result: Result, table: TableSpec) -> str | None:
+    """A masked -99.99 would otherwise be taken for the real amount."""
+    masked = [name for row in result.sample[:1] for name in row if not table.shows(name)]
+    return f"Masked: {', '.join(masked)}. Digits show as 9, and letters as a." if masked else None
 
 
 def _sample(result: Result) -> dg.MetadataValue[Any] | None:
