@@ -1,0 +1,39 @@
+"""What the demo finds, in its words and in the lake."""
+
+from datetime import timedelta
+
+import dagster as dg
+import pytest
+
+import dq_assets
+
+pytestmark = pytest.mark.services
+
+
+def test_it_finds_the_real_faults(demo):
+    assert "7,602 flights go to airports missing" in demo.output
+    assert "6 weather rows share an (origin, year, month, day, hour)" in demo.output
+    assert "1 wind speed is above 200" in demo.output
+    project = dq_assets.Project(demo.root)
+    assert (project.read("aviation.weather").num_rows, project.quarantined("aviation.weather").num_rows) == (26_108, 7)
+    assert (project.read("aviation.flights").num_rows, project.status("aviation.flights")) == (336_776, "suspect")
+
+
+def test_finance_is_published_quarantined_repaired_and_held(demo):
+    project = dq_assets.Project(demo.root)
+    states = [batch.state for batch in reversed(project.batches("finance.daily_revenue"))]
+    assert states == ["published", "published", "superseded", "published"]
+    assert set(project.quarantined("finance.payments")["currency"].to_pylist()) == {"ZZZ"}
+    held = project.batches("finance.payments")[0]
+    assert (held.state, project.status("finance.payments")) == ("held", "blocked")
+    assert min(project.read("finance.payments")["amount"].to_pylist()) > 0
+    through = max(project.read("finance.board_report")["through"].to_pylist())
+    assert held.partitions == (str(through + timedelta(days=1)),)
+    assert "3 dependants were stopped" in demo.output
+
+
+def test_its_runs_are_kept(demo):
+    with dg.DagsterInstance.from_config(str(demo.root / "dagster_home")) as instance:
+        assert not instance.telemetry_enabled
+        succeeded = [run.is_success for run in reversed(instance.get_runs())]
+    assert succeeded == [True, True, True, False, True, False, False]
