@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from sqlglot import exp
+
 from dq_assets.model.check import TableCheck, Verdict
 from dq_assets.model.masking import Json, is_measured, mask, to_json
 from dq_assets.model.measure import SAMPLE_ROWS
-from dq_assets.model.relation import as_written
+from dq_assets.model.relation import as_written, attachment
 from dq_assets.model.result import Result, Status
 from dq_assets.model.scope import Scope
 
@@ -30,11 +32,19 @@ def to_result(judged: Sequence[tuple[Scope, Verdict]], *, show_values: bool) -> 
         observed=to_json(verdict.observed) if show_values or is_measured(verdict.observed) else mask(verdict.observed),
         failing_rows=verdict.failing_rows,
         checked_rows=verdict.checked_rows,
-        query=as_written(verdict.query).sql("duckdb", copy=False) if verdict.query else None,
+        query=_reproducing(verdict.query),
         sample=[_shown(row, verdict, scope, show_values) for row in verdict.sample[:SAMPLE_ROWS]],
         details=verdict.details,
         partitions={} if about_table else partitions,
     )
+
+
+def _reproducing(query: exp.Expr | None) -> str | None:
+    """None for a rule in Python, which no query can repeat."""
+    written = query and as_written(query)
+    if written is None or any(attachment(node) for node in written.find_all(exp.Anonymous)):
+        return None
+    return written.sql("duckdb", copy=False)
 
 
 def _summed(worst: Verdict, scope: Scope, verdicts: list[Verdict]) -> Verdict:

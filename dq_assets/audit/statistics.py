@@ -1,8 +1,7 @@
 """Settling measures from file statistics, without reading a row."""
 
 import operator
-from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 from sqlglot import exp
 
@@ -33,12 +32,20 @@ def settle(measure: Count | Aggregate) -> Any:
         return None
     if isinstance(value, exp.Count) and isinstance(value.this, exp.Star):
         return rows.statistics.rows
-    known = column_statistics(rows, value.this)
+    known = column_statistics(rows, _unguarded(value.this, rows, rows.statistics.rows))
     if isinstance(value, exp.Count):
         return None if known.nulls is None else rows.statistics.rows - known.nulls
-    bound = known.min if isinstance(value, exp.Min) else known.max
-    # An engine gives a zoned time in its session's zone, and the same message should come either way.
-    return None if isinstance(bound, datetime) and bound.tzinfo else bound
+    return known.min if isinstance(value, exp.Min) else known.max
+
+
+def _unguarded(value: exp.Expr, rows: Relation, total: int) -> exp.Expr:
+    """`CASE WHEN column <= bound THEN column END` is the column, if every value of it meets the condition."""
+    if isinstance(value, exp.Case) and len(value.args["ifs"]) == 1 and not (value.this or value.args.get("default")):
+        condition, column = value.args["ifs"][0].this, value.args["ifs"][0].args["true"]
+        nulls = column_statistics(rows, column).nulls
+        if nulls is not None and condition.this == column and _true_rows(condition, rows, total) == total - nulls:
+            return cast(exp.Expr, column)
+    return value
 
 
 def _true_rows(predicate: exp.Expr, rows: Relation, total: int) -> int | None:

@@ -14,6 +14,7 @@ class RuleDraft:
     place: Place
     # Where the id is written, if it is.
     id_place: Place
+    service_level: bool = False
 
 
 @dataclass(frozen=True)

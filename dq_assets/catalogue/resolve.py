@@ -94,6 +94,8 @@ def _rule(draft: RuleDraft, table: TableSpec, switches: dict[str, str]) -> Rule:
         runbook=options.runbook,
         stage=options.stage,
         added=options.added,
+        examples=options.examples,
+        service_level=draft.service_level,
     )
 
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from dq_assets.checks.writes import EmptyBatch, SchemaDrift, SchemaGrowth
-from dq_assets.model.check import Check
+from dq_assets.model.check import Check, TableCheck
 from dq_assets.model.severity import Severity
 
 BLOCK, HIGH, WARN, LOW = Severity.BLOCK, Severity.HIGH, Severity.WARN, Severity.LOW
 WRITTEN = (BLOCK, HIGH, WARN)
+FRESHNESS = (HIGH, HIGH, WARN)
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ DEFAULTS = (
 
 
 def written_severity(check: Check, tier: int, switches: Mapping[str, str]) -> Severity:
+    if isinstance(check, TableCheck) and check.scheduled:
+        stated = switches.get("freshness", "on")
+        return FRESHNESS[tier - 1] if stated in ("on", "off") else Severity(stated)
     return Severity(switches["written"]) if "written" in switches else WRITTEN[tier - 1]
 
 

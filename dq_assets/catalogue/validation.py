@@ -30,7 +30,7 @@ class FileReader:
     """Collects the problems of one file, so that they are all reported at once."""
 
     file: str
-    # Given to validators: `dialect` of the SQL, and `sets` of values.
+    # Given to validators: `dialect` of the SQL, `sets` of values, and the file's `path`.
     context: Mapping[str, Any] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
 

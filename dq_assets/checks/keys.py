@@ -41,7 +41,7 @@ class PrimaryKey(Unique):
 
     def test(self, scope: Scope) -> RowTest:
         unique = super().test(scope)
-        missing = [sql.any_of(sql.is_null(part.sql), part.is_nan) for part in unique.columns]
+        missing = [part.is_missing for part in unique.columns]
         return replace(unique, failing=sql.any_of(*missing, unique.failing), judged=sql.all_of())
 
 

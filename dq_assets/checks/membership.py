@@ -65,3 +65,24 @@ class AcceptedValues(RowCheck):
         column = scope.rows.column(self.column)
         listed = sql.is_in(column.sql, choices(self.values, column, scope.table.zone))
         return RowTest(sql.negate(listed), sql.not_null(column.sql), [column])
+
+
+class ForbiddenValues(RowCheck):
+    """The value is not listed."""
+
+    kind = "forbidden_values"
+    dimension = "validity"
+
+    column: Text
+    values: Values = Field(min_length=1, description="An unquoted `null` is ignored.")
+
+    def expected(self) -> str:
+        return f"{self.column} not in ({listing(self.values)})"
+
+    def written_values(self) -> tuple[str, ...]:
+        return self.values
+
+    def test(self, scope: Scope) -> RowTest:
+        column = scope.rows.column(self.column)
+        listed = sql.is_in(column.sql, choices(self.values, column, scope.table.zone))
+        return RowTest(listed, sql.not_null(column.sql), [column])

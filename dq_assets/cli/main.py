@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from dq_assets.cli import checking, demo, gate, inspecting, setup
+from dq_assets.cli import authoring, checking, contracts, demo, gate, importing, inspecting, setup
 from dq_assets.model.errors import DqError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     # Pretty tracebacks can print local variables, which may hold cell values.
     pretty_exceptions_enable=False,
 )
-for group in (setup, checking, inspecting, gate, demo):
+for group in (setup, checking, authoring, importing, contracts, inspecting, gate, demo):
     app.add_typer(group.app)
 
 

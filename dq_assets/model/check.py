@@ -15,6 +15,7 @@ from dq_assets.model.values import Strict
 
 if TYPE_CHECKING:
     from dq_assets.model.scope import Scope
+    from dq_assets.model.table import TableSpec
 
 Dimension = Literal["completeness", "validity", "uniqueness", "consistency", "timeliness"]
 Extent = Literal["batch", "partition", "table"]
@@ -96,6 +97,16 @@ class TableCheck(Check):
     judges_write: ClassVar[bool] = False
     # Whether its verdict belongs to no partition, as that on a schema does.
     about_whole_table: ClassVar[bool] = False
+    # Whether it judges the published table on a schedule, and never a batch.
+    scheduled: ClassVar[bool] = False
+
+    def extent(self, table: "TableSpec") -> Extent:
+        """What it judges unless the rule gives a `scope`."""
+        if self.judges_write:
+            return "batch"
+        if table.partition_by and not self.about_whole_table:
+            return "partition"
+        return "table" if self.judges_whole_table or self.about_whole_table else "batch"
 
     @abstractmethod
     def measures(self, scope: "Scope") -> Mapping[str, Measure]: ...

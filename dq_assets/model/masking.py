@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from datetime import date, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 MAX_SHOWN_CHARACTERS = 200
@@ -36,7 +36,13 @@ def to_json(value: object) -> Json:
         return str(Decimal(value))
     if value is None or isinstance(value, int | float):
         return value
+    value = _in_utc(value)
     return value.isoformat() if isinstance(value, date | time) else str(value)[:MAX_SHOWN_CHARACTERS]
+
+
+def _in_utc(value: object) -> object:
+    """Statistics and engines give one instant in different zones, and it should read the same either way."""
+    return value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value
 
 
 def without_secrets(text: str) -> str:
@@ -58,4 +64,4 @@ def show_measure(value: object) -> str:
         return str(value).lower()
     if isinstance(value, int | float | Decimal):
         return f"{value:,}"
-    return str(value if is_measured(value) else mask(value))
+    return str(_in_utc(value) if is_measured(value) else mask(value))

@@ -106,6 +106,18 @@ class Derived(Input):
     query: exp.Expr
 
 
+@dataclass(frozen=True, eq=False)
+class RowFunction(Attachment):
+    """Python code that says of each row in a batch whether it is acceptable."""
+
+    columns: Sequence["Column"]
+    accepts: Callable[[pa.RecordBatch], pa.Array]
+
+    def call(self) -> exp.Expr:
+        members = [exp.PropertyEQ(this=sql.identifier(one.name), expression=one.sql.copy()) for one in self.columns]
+        return self.attach_to(sql.call(fresh_name(), exp.Struct(expressions=members)))
+
+
 def leaf(source: Input) -> exp.Expr:
     return source.attach_to(exp.Table(this=sql.identifier(fresh_name())))
 
@@ -123,6 +135,10 @@ class Column:
     @property
     def is_nan(self) -> exp.Expr:
         return exp.IsNan(this=self.sql.copy()) if self.is_float else exp.false()
+
+    @property
+    def is_missing(self) -> exp.Expr:
+        return sql.any_of(sql.is_null(self.sql), self.is_nan)
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,6 +38,8 @@ class Subject:
     fed_in_parts: bool = False
     accepted_schema: pa.Schema | None = None
     offered_schema: pa.Schema | None = None
+    # When rows were committed to the table, oldest first; None where there are no commits, as for a file.
+    commit_times: Callable[[], Sequence[datetime]] | None = None
     _slices: dict[tuple[Partition, ...] | None, Relation] = field(default_factory=dict, init=False, repr=False)
 
     def rows_in(self, partitions: tuple[Partition, ...] | None) -> Relation:
@@ -54,13 +56,7 @@ class Subject:
         check = rule.check
         if not isinstance(check, TableCheck):
             return rule.scope or "batch"
-        if check.judges_write:
-            return "batch"
-        if rule.scope:
-            return rule.scope
-        if self.table.partition_by:
-            return "partition"
-        return "table" if check.judges_whole_table else "batch"
+        return rule.scope if rule.scope and not check.judges_write else check.extent(self.table)
 
     def scopes(self, rule: Rule) -> list["Scope"]:
         """One for each partition that the rule judges by itself, or else a single one."""

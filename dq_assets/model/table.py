@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import model_validator
 
-from dq_assets.model.check import Check, Dimension, Extent, RowCheck
+from dq_assets.model.check import Check, Dimension, Extent, RowCheck, TableCheck
 from dq_assets.model.errors import DataError, Place
 from dq_assets.model.partition import Partition, Partitioning
 from dq_assets.model.severity import Severity
@@ -61,10 +61,17 @@ class Rule:
     added: date | None = None
     # Given by the tier, not written by anyone.
     is_default: bool = False
+    # A promise about deliveries, which a sample cannot keep or break.
+    service_level: bool = False
+    examples: Any = None
 
     @property
     def is_row_rule(self) -> bool:
         return isinstance(self.check, RowCheck)
+
+    @property
+    def is_scheduled(self) -> bool:
+        return isinstance(self.check, TableCheck) and self.check.scheduled
 
     def tables(self) -> list[str]:
         return self.check.tables() + (self.where.tables() if self.where else [])

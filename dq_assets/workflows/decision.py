@@ -47,7 +47,7 @@ def decide(staged: Staged) -> Decision:
         if staged.request.origin != "replay":
             objections += _too_many(sorting, results, set_aside_rows, input_rows, staged)
         objections += _undone_by_quarantine(staged, on_new_rows)
-    on_kept_rows = [rule for rule in table.rules if rule.id not in results]
+    on_kept_rows = [rule for rule in table.rules if rule.id not in results and not rule.is_scheduled]
     results |= {result.id: result for result in session.audit(subject, on_kept_rows, staged.base)}
     handled = {rule.id for rule in sorting}
     objections += [why for result in results.values() if result.id not in handled and (why := objection(result))]
@@ -56,7 +56,7 @@ def decide(staged: Staged) -> Decision:
         for change in staged.misfits()
     ]
     ambiguous_merge = any(results[rule.id].bad for rule in on_kept_rows if rule.is_row_rule)
-    report = Report(tuple(results[rule.id] for rule in table.rules))
+    report = Report(tuple(results[rule.id] for rule in table.rules if not rule.is_scheduled))
     writable = not misfits and not ambiguous_merge
     return Decision(staged, report, input_rows, set_aside, set_aside_rows, objections + misfits, writable)
 
