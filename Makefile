@@ -8,7 +8,7 @@ PORT ?= 3000
 export DAGSTER_DISABLE_TELEMETRY := 1
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: install demo ui test test-services browser lint constraints
+.PHONY: install demo ui test test-services browser lint docs constraints
 
 install: $(INSTALLED)
 
@@ -46,6 +46,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the reference page from the registry of checks.
+docs: install
+	$(BIN)/python -m dq_assets.catalogue.reference > docs/kinds.md
 
 # Pins what is installed now.
 constraints:

@@ -6,8 +6,10 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from dq_assets.model.calendar import country_code
 from dq_assets.model.check import Dimension, Extent
 from dq_assets.model.errors import suggestion
+from dq_assets.model.examples import Examples
 from dq_assets.model.partition import Partitioning
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import Consumer, Dependency, Stage
@@ -55,40 +57,61 @@ Switch = Annotated[
 class TableOptions(Strict):
     """What a table file, or a pattern in `dq.yaml`, may say about a table."""
 
-    tier: Tier | None = None
-    owner: Text | None = None
+    tier: Tier | None = Field(
+        None, description="1 (critical) to 3; by default 2. It sets severities and default checks."
+    )
+    owner: Text | None = Field(None, description="A team in `teams.yaml`.")
     domain: Text | None = Field(None, description="By default the table's folder under `rules/`, else its namespace.")
-    consumers: Consumers | None = None
-    runbook: Text | None = None
+    consumers: Consumers | None = Field(None, description="Who reads it: names, or `{name, kind, owner}`.")
+    runbook: Text | None = Field(
+        None, description="A URL, or a path from the rule file, a rules folder or the project."
+    )
     description: str | None = None
-    partition_by: Partitioning | None = None
-    write: Annotated[Write, BeforeValidator(_write)] | None = None
+    partition_by: Partitioning | None = Field(
+        None, description="A date or timestamp column, or `{column, grain, settle, start}`."
+    )
+    write: Annotated[Write, BeforeValidator(_write, Literal["replace", "append"] | Write)] | None = Field(
+        None, description="`replace` (the default), `append`, or `{merge: [key]}`."
+    )
     mode: Annotated[Literal["enforce", "observe"], AnyCase] | None = None
-    timezone: Annotated[Text, AfterValidator(_zone_name)] | None = None
-    country: Annotated[Text, AfterValidator(str.upper)] | None = None
-    unmasked: Names | None = None
-    pii: Names | None = None
-    max_quarantine: Share | None = None
-    query: SqlQuery | None = None
-    depends_on: Annotated[tuple[Dependency, ...], OneOrMany] | None = None
-    defaults: dict[DefaultName, Switch] | None = None
+    timezone: Annotated[Text, AfterValidator(_zone_name)] | None = Field(
+        None, description="Of days, deadlines and zoneless times; by default UTC."
+    )
+    country: Annotated[Text, AfterValidator(country_code)] | None = Field(
+        None, description="Its holiday calendar, such as `DE` or `DE-BY`."
+    )
+    unmasked: Names | None = Field(None, description="Columns whose values may be shown.")
+    pii: Names | None = Field(None, description="Columns of personal data, which stay masked.")
+    max_quarantine: Share | None = Field(None, description="Above this share of a batch, it is held; by default 5%.")
+    query: SqlQuery | None = Field(None, description="Makes it a built table. Its lineage is parsed.")
+    depends_on: Annotated[tuple[Dependency, ...], OneOrMany] | None = Field(
+        None, description="Lineage that no query shows: names, or `{table, window}`."
+    )
+    defaults: dict[DefaultName, Switch] | None = Field(
+        None, description="`off`, `on` or a severity for a default check, by name."
+    )
 
     def given(self) -> dict[str, Any]:
         return {name: value for name in TableOptions.model_fields if (value := getattr(self, name)) is not None}
 
 
 class RuleOptions(Strict):
-    id: Annotated[Text, Field(max_length=200)] | None = None
-    severity: Severity | None = None
-    where: SqlExpression | None = None
-    reason: str | None = None
-    owner: Text | None = None
+    id: Annotated[Text, Field(max_length=200)] | None = Field(
+        None, description="By default derived from the kind, columns, SQL and `where`."
+    )
+    severity: Severity | None = Field(
+        None, description="`block`, `quarantine`, `high`, `warn` or `low`; by default the tier's."
+    )
+    where: SqlExpression | None = Field(None, description="Judge only the rows for which this SQL is true.")
+    reason: str | None = Field(None, description="Why it matters, for whoever is told that it failed.")
+    owner: Text | None = Field(None, description="By default the table's.")
     consumers: Consumers = ()
-    runbook: Text | None = None
+    runbook: Text | None = Field(None, description="By default the table's.")
     dimension: Annotated[Dimension, AnyCase] | None = None
     stage: Annotated[Stage, AnyCase] | None = None
-    added: date | None = None
+    added: date | None = Field(None, description="The day it was written.")
     scope: Annotated[Extent, AnyCase] | None = None
     mostly: Share | None = Field(None, description="Row rules: the least share of checked rows that must hold.")
     nulls: Annotated[Literal["pass", "fail"], AnyCase] | None = Field(None, description="Row rules.")
     max_quarantine: Share | None = Field(None, description="Above this share of the batch, it is held.")
+    examples: Examples | None = Field(None, description="Rows that it must pass or fail; see [dq test](authoring.md).")

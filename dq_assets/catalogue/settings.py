@@ -15,6 +15,7 @@ from dq_assets.model.errors import Place, Problem, RuleError
 from dq_assets.model.values import AnyCase, Strict, Text, Typed
 
 SETTINGS_FILE = "dq.yaml"
+RULES_FOLDER = "rules"
 LOCAL_SOURCE = "lake"
 
 
@@ -34,6 +35,7 @@ class Pattern(TableOptions):
 class Settings(Strict):
     sources: dict[Text, SourceSettings] = Field({}, description="The first is the default.")
     store: Text | None = None
+    rules: Annotated[Names, Field(min_length=1)] | None = Field(None, description="Folders of rule files.")
     tables: tuple[Pattern, ...] = Field((), description="For each key, the first pattern that gives it wins.")
     tiers: dict[Tier, dict[Literal[DefaultName, "written"], Switch]] = Field({})
     sets: dict[Text, Annotated[tuple[Typed, ...], Field(min_length=1)]] = Field({})
@@ -80,6 +82,31 @@ def expand_environment(text: str, place: Place) -> str:
         return os.environ[match[1]]
 
     return re.sub(r"\$\{(\w+)\}", value, text)
+
+
+def rule_roots(project: Path, settings: Settings) -> list[Path]:
+    """The folders that hold rules. One that is listed and missing is an error, or its tables would go unguarded."""
+    if settings.rules is None:
+        return [folder for folder in [project / RULES_FOLDER] if folder.is_dir()]
+    roots: dict[Path, Path] = {}
+    problems = []
+    for position, written in enumerate(settings.rules):
+        root = project / os.path.expanduser(settings.expanded(written, "rules", position))  # noqa: PTH111
+        if os.path.isdir(root):  # noqa: PTH112 - never raises, whatever the text
+            roots.setdefault(root.resolve(), root)
+        else:
+            message = f'rules: "{written}" is not a folder; check it out there, or correct the path'
+            problems.append(Problem(settings.place("rules", position), message))
+    if problems:
+        raise RuleError(problems)
+    return list(roots.values())
+
+
+def root_domain(root: Path, project: Path) -> str | None:
+    """The domain of files directly in a root: `finance` for `../finance` and for `../finance/rules`."""
+    folder = Path(os.path.normpath(project / root))
+    folder = folder.parent if folder.name.lower() == RULES_FOLDER else folder
+    return None if folder == project or not folder.is_dir() else folder.name or None
 
 
 def settings_path(root: Path) -> Path | None:

@@ -14,6 +14,7 @@ from dq_assets.model.errors import StoreError
 from dq_assets.model.masking import without_secrets
 from dq_assets.store.batches import Batches
 from dq_assets.store.events import Builds, Events
+from dq_assets.store.firings import Firings
 from dq_assets.store.holds import Holds, Overrides
 from dq_assets.store.migrate import is_current, upgrade
 from dq_assets.store.states import Findings, States
@@ -33,6 +34,7 @@ class Records:
         self.findings = Findings(connection)
         self.events = Events(connection)
         self.builds = Builds(connection)
+        self.firings = Firings(connection)
 
 
 class Store:

@@ -9,17 +9,18 @@ from sqlalchemy import make_url
 from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.catalogue.drafts import TableDraft
 from dq_assets.catalogue.loader import CatalogueLoader
-from dq_assets.catalogue.settings import Settings, load_settings, settings_path
-from dq_assets.model.errors import Place, Problem, RuleError
+from dq_assets.catalogue.settings import RULES_FOLDER, Settings, load_settings, rule_roots, settings_path
+from dq_assets.model.errors import DataError, Place, Problem, RuleError
 from dq_assets.model.masking import without_secrets
 from dq_assets.store.store import Store
 
 if TYPE_CHECKING:
     from dq_assets.tables.base import Source
 
+__all__ = ["LOCAL_CATALOG", "RULES_FOLDER", "STATE_FOLDER", "Workspace", "existing_source"]
+
 STATE_FOLDER = ".dq"
 LOCAL_CATALOG = f"{STATE_FOLDER}/catalog.db"
-RULES_FOLDER = "rules"
 
 
 class Workspace:
@@ -36,9 +37,9 @@ class Workspace:
         self.catalogue = self._loader.load()
 
     def _use(self, settings: Settings) -> None:
+        self.rule_roots = rule_roots(self.root, settings)
         self.settings = settings
-        roots = [folder for folder in [self.root / RULES_FOLDER] if folder.is_dir()]
-        self._loader = CatalogueLoader(roots, self.root, settings)
+        self._loader = CatalogueLoader(self.rule_roots, self.root, settings)
         self._store: Store | None = None
         self._sources: dict[str, Source] = {}
 
@@ -87,27 +88,42 @@ class Workspace:
             # Imported here: PyIceberg is slow to load, and most commands read only the store.
             from dq_assets.tables.iceberg.source import IcebergSource
 
-            source = self._sources[name] = IcebergSource(name, self._catalog_properties(name))
+            source = self._sources[name] = IcebergSource(name, _catalog_properties(self.root, self.settings, name))
             if name not in self.settings.sources:
                 # The local store comes first, and two first users must not both create the catalog's tables.
                 with self.store.lock("(local lake)"):
                     source.catalog  # noqa: B018
         return self._sources[name]
 
-    def _catalog_properties(self, name: str) -> dict[str, str]:
-        given = {"type": "sql", "uri": f"sqlite:///{LOCAL_CATALOG}", "warehouse": f"{STATE_FOLDER}/lake"}
-        if configured := self.settings.sources.get(name):
-            path = ("sources", name, "catalog")
-            given = {key: self.settings.expanded(value, *path, key) for key, value in configured.catalog.items()}
-        return {key: self._anchored(key, value) for key, value in given.items()}
 
-    def _anchored(self, key: str, value: str) -> str:
-        """A relative path is relative to the project, wherever the process was started."""
-        if key == "uri" and value.startswith("sqlite:///"):
-            url = make_url(value)
-            return url.set(database=str(self.root / (url.database or ""))).render_as_string()
-        if key == "warehouse" and value.startswith((".", "file://.")):
-            path = str((self.root / value.removeprefix("file://")).resolve())
-            # PyIceberg would cut a URL short at these, and it does not decode escapes.
-            return path if "#" in path or "?" in path else f"file://{path}"
-        return value
+def existing_source(root: Path, settings: Settings, name: str) -> "Source":
+    """A source to look into, reached without creating anything. Raises DqError if it is absent or out of reach."""
+    properties = _catalog_properties(root, settings, name)
+    uri = properties.get("uri", "")
+    if uri.startswith("sqlite:") and not Path(make_url(uri).database or "").is_file():
+        raise DataError(f'source "{name}" has no catalog here')
+    from dq_assets.tables.iceberg.source import IcebergSource
+
+    source = IcebergSource(name, {**properties, "init_catalog_tables": "false"})
+    source.catalog  # noqa: B018 - connects now
+    return source
+
+
+def _catalog_properties(root: Path, settings: Settings, name: str) -> dict[str, str]:
+    given = {"type": "sql", "uri": f"sqlite:///{LOCAL_CATALOG}", "warehouse": f"{STATE_FOLDER}/lake"}
+    if configured := settings.sources.get(name):
+        path = ("sources", name, "catalog")
+        given = {key: settings.expanded(value, *path, key) for key, value in configured.catalog.items()}
+    return {key: _anchored(root, key, value) for key, value in given.items()}
+
+
+def _anchored(root: Path, key: str, value: str) -> str:
+    """A relative path is relative to the project, wherever the process was started."""
+    if key == "uri" and value.startswith("sqlite:///"):
+        url = make_url(value)
+        return url.set(database=str(root / (url.database or ""))).render_as_string()
+    if key == "warehouse" and value.startswith((".", "file://.")):
+        path = str((root / value.removeprefix("file://")).resolve())
+        # PyIceberg would cut a URL short at these, and it does not decode escapes.
+        return path if "#" in path or "?" in path else f"file://{path}"
+    return value

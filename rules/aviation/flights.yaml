@@ -31,3 +31,6 @@ checks:
     not_null: dep_time
     where: air_time IS NOT NULL
     reason: A flight with no departure time is counted as cancelled.
+    examples:
+      pass: [{dep_time: 517, air_time: 227}, {dep_time: null, air_time: null}]
+      fail: [{dep_time: null, air_time: 227}]

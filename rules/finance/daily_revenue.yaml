@@ -20,3 +20,9 @@ checks:
       by: currency
       tolerance_pct: 0.5
     reason: Every row can be valid while rows are missing. Only an independent total shows that.
+    examples:
+      now: 2026-05-04T12:00
+      tables:
+        finance.settlements: [{day: 2026-05-04, currency: EUR, amount: 1000.00}]
+      pass: [{currency: EUR, amount: 996.00}]
+      fail: [{currency: EUR, amount: 990.00}]

@@ -11,14 +11,25 @@ checks:
   - id: amount_non_negative
     range: {column: amount, min: 0}
     reason: Refunds have their own feed, so a negative amount is an export bug that understates revenue.
+    examples:
+      pass: [{amount: 19.90}, {amount: 0}]
+      fail: [{amount: -0.01}]
 
   - id: known_currency
     accepted_values: {column: currency, set: iso_4217}
     severity: quarantine
     reason: A payment in an unknown currency cannot be converted, and the rest of the day need not wait for it.
+    examples:
+      pass: [{currency: EUR}, {currency: NOK}]
+      fail: [{currency: eur}, {currency: EURO}]
 
   - primary_key: payment_id
     reason: A payment that is sent twice would be counted twice.
+    examples:
+      pass: [{payment_id: 1}, {payment_id: 2}]
+      fail:
+        - [{payment_id: 1}, {payment_id: 1}]
+        - [{payment_id: null}]
 
   - not_null: [amount, currency, status]
     reason: Revenue would silently leave out a payment that lacks any of these.

@@ -1,0 +1,141 @@
+"""Mistakes that the rule files alone show, though each file loads."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal
+
+from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.catalogue.settings import SETTINGS_FILE
+from dq_assets.catalogue.teams import Teams
+from dq_assets.catalogue.yaml_reader import Map, Seq, read_yaml
+from dq_assets.model.errors import Place, Problem, RuleError
+from dq_assets.model.severity import Severity
+from dq_assets.model.table import Rule, TableSpec
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    place: Place
+    level: Literal["error", "warning"]
+    code: str
+    message: str
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Finding":
+        return cls(problem.place, "error", "invalid", problem.message)
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.level}: {self.message}"
+
+
+class Mentions:
+    """Finds the line on which a name is written. The catalogue keeps only where each table and rule starts."""
+
+    def __init__(self, project: Path) -> None:
+        self._project = project
+        self._files: dict[str, dict[str, list[int]]] = {}
+
+    def find(self, name: str, start: Place) -> Place:
+        """The first mention from `start` on, else the nearest before it, else one in a pattern of the settings."""
+        for file in (start.file, SETTINGS_FILE):
+            if lines := self._lines(file).get(name.lower()):
+                return Place(file, min(lines, key=lambda line: (line < start.line, abs(line - start.line))))
+        return start
+
+    def _lines(self, file: str) -> dict[str, list[int]]:
+        if file not in self._files:
+            lines = self._files[file] = {}
+            with suppress(RuleError):  # reported when it was loaded
+                for document in read_yaml(self._project / file, file):
+                    for line, text in _scalars(document, 1):
+                        lines.setdefault(text.lower(), []).append(line)
+        return self._files[file]
+
+
+def _scalars(node: Any, line: int) -> Iterator[tuple[int, str]]:
+    if isinstance(node, str):
+        yield line, node
+    elif isinstance(node, Map | Seq):
+        lines: dict[Any, int] = node.lines
+        for key, inner in lines.items():
+            yield from _scalars(node[key], inner)
+
+
+def written_rules(table: TableSpec) -> list[Rule]:
+    return [rule for rule in table.rules if not rule.is_default]
+
+
+def _described(catalogue: Catalogue) -> Iterator[TableSpec | Rule]:
+    for table in catalogue:
+        yield table
+        yield from written_rules(table)
+
+
+def unknown_owners(catalogue: Catalogue, teams: Teams, mentions: Mentions) -> Iterator[Finding]:
+    for item in _described(catalogue):
+        for owner in (item.owner, *(consumer.owner for consumer in item.consumers)):
+            if owner and not teams.knows(owner):
+                message = f'the owner "{owner}" is not in teams.yaml; {teams.hint(owner)}'
+                yield Finding(mentions.find(owner, item.place), "error", "unknown-owner", message)
+
+
+def missing_runbooks(
+    catalogue: Catalogue, roots: Sequence[Path], project: Path, mentions: Mentions
+) -> Iterator[Finding]:
+    for item in _described(catalogue):
+        if item.runbook and not re.match(r"(?i)[a-z][a-z0-9+.-]+://\S", item.runbook):
+            folders = [(project / item.place.file).parent, *roots, project]
+            paths = (folder / name for folder in folders for name in (item.runbook, item.runbook.partition("#")[0]))
+            if not any(map(os.path.isfile, paths)):
+                message = (
+                    f'the runbook "{item.runbook}" does not exist; '
+                    "give a URL, or a path from this file, the rules folder or the project"
+                )
+                yield Finding(mentions.find(item.runbook, item.place), "error", "unknown-runbook", message)
+
+
+def repeated_ids(catalogue: Catalogue, mentions: Mentions, in_focus: Callable[[Place], bool]) -> Iterator[Finding]:
+    """Across files; loading finds the rest. Of two, the one in a file being linted is blamed."""
+    first: dict[str, Rule] = {}
+    rules = [rule for table in catalogue for rule in written_rules(table)]
+    for rule in sorted(rules, key=lambda rule: (in_focus(rule.place), rule.place)):
+        earlier = first.setdefault(rule.id.lower(), rule)
+        if earlier.place.file != rule.place.file:
+            message = f'the id "{rule.id}" is repeated (also at {mentions.find(earlier.id, earlier.place)}); rename one'
+            yield Finding(mentions.find(rule.id, rule.place), "error", "repeated-id", message)
+
+
+def cycles(catalogue: Catalogue, mentions: Mentions, in_focus: Callable[[Place], bool]) -> Iterator[Finding]:
+    reads = {table.name: [edge.parent for edge in catalogue.lineage.parents(table.name)] for table in catalogue}
+    while cycle := _a_cycle(reads):
+        for child, parent in pairwise(cycle):
+            reads[child].remove(parent)
+        members = [catalogue.known(name) for name in cycle[:-1]]
+        blamed = min(members, key=lambda table: (not in_focus(table.place), table.place))
+        start = cycle.index(blamed.name)
+        path = [*cycle[start:-1], *cycle[: start + 1]]
+        message = f"lineage has a cycle: {' reads '.join(path)}; remove one of these dependencies"
+        yield Finding(mentions.find(path[1], blamed.place), "error", "cycle", message)
+
+
+def _a_cycle(reads: dict[str, list[str]]) -> list[str]:
+    """Each table in it reads the next, and the last is the first."""
+    try:
+        TopologicalSorter(reads).prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
+
+
+def unexplained_blocks(catalogue: Catalogue) -> Iterator[Finding]:
+    for table in catalogue:
+        for rule in written_rules(table):
+            if rule.severity is Severity.BLOCK and not (rule.reason or "").strip():
+                message = f'"{rule.id}" blocks and has no reason; add one, for whoever must judge a held batch'
+                yield Finding(rule.place, "warning", "no-reason", message)

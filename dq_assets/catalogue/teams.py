@@ -1,0 +1,112 @@
+"""`teams.yaml`: who may own a table or a rule, and how each team is reached."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, SecretStr
+
+from dq_assets.catalogue.settings import expand_environment
+from dq_assets.catalogue.validation import FileReader
+from dq_assets.catalogue.yaml_reader import line_of, read_yaml
+from dq_assets.model.errors import Place, Problem, RuleError, suggestion
+from dq_assets.model.values import Strict, Text, as_list
+
+_FILE_NAMES = ("teams.yaml", "teams.yml")
+
+
+class Channel(Strict):
+    """An Apprise URL or a PagerDuty routing key. Either is a secret, so it prints as stars."""
+
+    url: SecretStr | None = None
+    pagerduty: SecretStr | None = None
+
+    def address(self, place: Place) -> str:
+        """The URL or the key, with `${NAME}` filled in. For the sender alone."""
+        secret = self.url or self.pagerduty
+        assert secret is not None
+        return expand_environment(secret.get_secret_value(), place)
+
+
+def _channel(given: Any) -> Any:
+    if isinstance(given, str) and ("://" in given or "${" in given):
+        return {"url": given}
+    if isinstance(given, dict) and list(given) == ["pagerduty"] and given["pagerduty"]:
+        return given
+    # The message quotes nothing: a mistyped channel is still a secret.
+    raise ValueError('a channel is a URL in quotes, "${NAME}", or {pagerduty: "${ROUTING_KEY}"}')
+
+
+def _team(given: Any) -> Any:
+    if isinstance(given, dict) and any(":" in key for key in given):
+        raise ValueError("a URL stands where a key should; list it under alert, page or digest")
+    return {} if given is None else given
+
+
+Channels = Annotated[
+    tuple[Annotated[Channel, BeforeValidator(_channel)], ...],
+    BeforeValidator(lambda given: [] if given is None else as_list(given)),
+]
+
+
+class Team(Strict):
+    alert: Channels = ()
+    page: Channels = ()
+    digest: Channels = ()
+
+
+class _TeamsFile(Strict):
+    teams: dict[Text, Annotated[Team, BeforeValidator(_team)]] = Field({})
+    fallback: Text | None = None
+
+
+@dataclass(frozen=True)
+class NamedTeam:
+    name: str
+    place: Place
+    channels: Team
+
+
+@dataclass(frozen=True)
+class Teams:
+    # By name in lower case.
+    listed: Mapping[str, NamedTeam] = field(default_factory=dict)
+    # Hears of what nobody owns. It need not be listed: a team with no channel is told in the log.
+    fallback: str | None = None
+
+    def find(self, name: str) -> NamedTeam | None:
+        return self.listed.get(name.lower())
+
+    def knows(self, name: str) -> bool:
+        return name.lower() in self.listed or name.lower() == (self.fallback or "").lower()
+
+    def hint(self, name: str) -> str:
+        return suggestion(name, [team.name for team in self.listed.values()], most_listed=10)
+
+
+def load_teams(roots: Sequence[Path], base: Path) -> Teams | None:
+    """The teams of every root, or None if no root has the file. The first fallback wins. Raises RuleError."""
+    paths = [path for root in roots for path in sorted(root.glob("*")) if path.name.lower() in _FILE_NAMES]
+    listed: dict[str, NamedTeam] = {}
+    fallback, problems = None, list[Problem]()
+    for path in paths:
+        reader = FileReader(str(path.relative_to(base) if path.is_relative_to(base) else path), problems=problems)
+        try:
+            documents = read_yaml(path, reader.file)
+        except RuleError as error:
+            problems += error.problems
+            continue
+        for document in documents:
+            content = reader.validate(_TeamsFile, document, 1) or _TeamsFile()
+            fallback = fallback or content.fallback
+            for name, team in content.teams.items():
+                named = NamedTeam(name, reader.place(line_of(document, ("teams", name), 1)), team)
+                first = listed.setdefault(name.lower(), named)
+                if first.channels == Team():
+                    listed[name.lower()] = named
+                elif team not in (first.channels, Team()):
+                    reader.refuse(named.place.line, f"{name} has other channels at {first.place}; state them once")
+    if problems:
+        raise RuleError(problems)
+    return Teams(listed, fallback) if paths else None

@@ -1,0 +1,11 @@
+# Every owner that a rule file names. `dq lint` refuses any other.
+teams:
+  team-cfo-office: {}
+  team-finance-data: {}
+  team-flight-data: {}
+  team-ml: {}
+  team-payments: {}
+  team-platform: {}
+  team-treasury: {}
+  team-weather: {}
+fallback: team-platform
