@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.catalogue.contracts.applying import ContractDraft, LinkedDraft
+from dq_assets.catalogue.contracts.linking import Link, LinkedCatalogue, contract_path, join, with_contracts_last
+from dq_assets.catalogue.contracts.reading import objects_named
 from dq_assets.catalogue.drafts import TableDraft
 from dq_assets.catalogue.resolve import resolve_table
 from dq_assets.catalogue.settings import Settings
@@ -77,20 +80,32 @@ class CatalogueLoader:
     def __init__(self, roots: Sequence[Path], base: Path, settings: Settings) -> None:
         self._roots, self._base, self._settings = roots, base, settings
         self._contents: dict[RuleFile, _Content] = {}
+        self._files: list[RuleFile] = []
+        # The file that each `contract:` names, in the order of `_linking`.
+        self._contracts: list[RuleFile | None] = []
         self._declared: list[TableDraft] = []
         self._catalogue: Catalogue | None = None
 
     def load(self, declared: Sequence[TableDraft] = ()) -> Catalogue:
         """`declared` are tables that code, and no file, describes."""
         files = rule_files(self._roots, self._base)
-        if self._catalogue is None or files != list(self._contents) or list(declared) != self._declared:
-            self._declared = list(declared)
-            self._contents = {file: self._contents.get(file) or self._read(file) for file in files}
+        contents = {file: self._contents.get(file) or self._read(file) for file in files}
+        contracts = [self._contract_file(file, draft) for file, draft in _linking(files, contents)]
+        for file in filter(None, contracts):
+            contents[file] = contents.get(file) or self._contents.get(file) or self._read(file)
+        given = (files, contracts, list(declared))
+        if self._catalogue is None or given != (self._files, self._contracts, self._declared):
+            self._files, self._contracts, self._declared = given
+            self._contents = contents
             self._catalogue = self._merge()
         return self._catalogue
 
+    def _contract_file(self, file: RuleFile, draft: LinkedDraft) -> RuleFile | None:
+        path = contract_path(draft.link.path, file.path, self._base)
+        return rule_files([path], self._base.resolve())[0] if path else None
+
     def _read(self, file: RuleFile) -> _Content:
-        reader = FileReader(file.shown, {"sets": self._settings.sets})
+        reader = FileReader(file.shown, {"sets": self._settings.sets, "path": file.path})
         content, drafts = b"", []
         try:
             content = read_bytes(file.path, file.shown)
@@ -102,31 +117,67 @@ class CatalogueLoader:
         if reader.problems:
             # Even a file that does not parse usually shows which tables it is about.
             known = {draft.name for draft in drafts}
-            for name in dict.fromkeys(found.decode() for found in _NAMES_A_TABLE.findall(content)):
+            for name in dict.fromkeys(
+                found.decode() for found in _NAMES_A_TABLE.findall(content) + objects_named(content)
+            ):
                 with suppress(ValueError):
                     drafts += [] if name in known else [TableDraft(table_name(name), Place(file.shown))]
         return _Content(drafts, reader.problems)
+
+    def _key(self, draft: TableDraft) -> str:
+        return self._settings.canonical(draft.name).lower()
+
+    def _links(self) -> Iterator[Link]:
+        for (_, draft), file in zip(_linking(self._files, self._contents), self._contracts, strict=True):
+            content = self._contents[file] if file else _Content([], [])
+            yield Link(draft, str(file.path) if file else None, content.drafts, content.problems)
 
     def _merge(self) -> Catalogue:
         drafts: dict[str, list[TableDraft]] = defaultdict(list)
         folders: dict[str, str | None] = {}
         problems: dict[str | None, list[Problem]] = defaultdict(list)
-        for file, content in self._contents.items():
-            keys = [self._settings.canonical(draft.name).lower() for draft in content.drafts]
-            for key, draft in zip(keys, content.drafts, strict=True):
-                drafts[key].append(draft)
-                folders[key] = folders.get(key) or file.folder
+        datasets: dict[str, set[str]] = defaultdict(set)
+        # For each linked file and dataset, the tables that it is applied to.
+        applied: dict[tuple[str | None, str], set[str]] = defaultdict(set)
+        links = join(list(self._links()), self._settings)
+        for link, contract, found in links:
+            key = self._key(link.table)
+            if found:
+                problems[key] += found
+            if contract and key not in applied[link.path, contract.dataset.name]:
+                applied[link.path, contract.dataset.name].add(key)
+                datasets[key].add(contract.dataset.name.lower())
+                drafts[key].append(contract)
+        linked = {link.path for link, _, _ in links}
+        written = [draft for file in self._files for draft in self._contents[file].drafts] + self._declared
+        described = {self._key(draft) for draft in written if not isinstance(draft, ContractDraft)}
+        for file in self._files:
+            content, path = self._contents[file], os.path.realpath(file.path) if linked else ""
+            keys = []
+            for draft in content.drafts:
+                key = self._key(draft)
+                # A linked dataset is a table of its own only if another file describes one of that name.
+                takers = applied.get((path, draft.name))
+                if not takers or (key in described and key not in takers):
+                    keys.append(key)
+                    drafts[key].append(draft)
+                    folders[key] = folders.get(key) or file.folder
             if found := content.problems + _repeated_ids(content.drafts):
-                for closed in dict.fromkeys(keys) or [None]:
+                for closed in dict.fromkeys(keys) or ([] if path in linked else [None]):
                     problems[closed] += found
         for draft in self._declared:
-            drafts[self._settings.canonical(draft.name).lower()].append(draft)
+            drafts[self._key(draft)].append(draft)
         tables = {}
-        for key, parts in drafts.items():
+        for key in dict.fromkeys([*folders, *drafts]):
+            parts = with_contracts_last(drafts[key], self._settings)
             tables[key], found = resolve_table(parts, folders.get(key), self._settings)
             if found:
                 problems[key] += found
-        return Catalogue(self._settings, tables, dict(problems))
+        return LinkedCatalogue(self._settings, tables, dict(problems), datasets=dict(datasets))
+
+
+def _linking(files: list[RuleFile], contents: dict[RuleFile, _Content]) -> list[tuple[RuleFile, LinkedDraft]]:
+    return [(file, draft) for file in files for draft in contents[file].drafts if isinstance(draft, LinkedDraft)]
 
 
 def _repeated_ids(drafts: list[TableDraft]) -> list[Problem]:

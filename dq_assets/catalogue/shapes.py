@@ -2,14 +2,22 @@
 
 from typing import Any
 
+from dq_assets.catalogue.contracts.applying import apply
+from dq_assets.catalogue.contracts.reading import is_contract, read_contract
 from dq_assets.catalogue.drafts import TableDraft
+from dq_assets.catalogue.entries import read_entries
 from dq_assets.catalogue.table_file import read_table_file
 from dq_assets.catalogue.validation import FileReader
-from dq_assets.catalogue.yaml_reader import Map
+from dq_assets.catalogue.yaml_reader import Map, Seq
 
 
 def read_document(document: Any, reader: FileReader) -> list[TableDraft]:
+    if is_contract(document):
+        contract = read_contract(document, reader)
+        return [apply(contract, dataset, dataset.name, {}) for dataset in contract.datasets] if contract else []
     if isinstance(document, Map):
         return read_table_file(document, reader)
-    reader.refuse(getattr(document, "line", 1), 'this is not a rule file; start it with "table: NAME"')
+    if isinstance(document, Seq):
+        return read_entries(document, reader)
+    reader.refuse(1, 'this is not a rule file; start it with "table: NAME"')
     return []

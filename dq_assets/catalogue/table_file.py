@@ -3,12 +3,13 @@
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
+from dq_assets.catalogue.contracts.applying import ContractLink, LinkedDraft
 from dq_assets.catalogue.drafts import TableDraft
 from dq_assets.catalogue.options import TableOptions
 from dq_assets.catalogue.rule_reader import read_rule
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import Map, Seq
-from dq_assets.model.values import AnyCase, Strict, TableName
+from dq_assets.model.values import AnyCase, Strict, TableName, Text
 
 Dialect = Literal["duckdb", "trino", "spark", "databricks", "postgres", "snowflake", "bigquery", "redshift", "mysql"]
 
@@ -16,6 +17,7 @@ Dialect = Literal["duckdb", "trino", "spark", "databricks", "postgres", "snowfla
 class _Head(Strict):
     table: TableName
     dialect: Annotated[Dialect, AnyCase] = "duckdb"
+    contract: Text | None = None
 
 
 def read_table_file(document: Map, reader: FileReader) -> list[TableDraft]:
@@ -37,4 +39,9 @@ def read_table_file(document: Map, reader: FileReader) -> list[TableDraft]:
     if head is None:
         return []
     place = reader.place(head_keys.lines["table"])
-    return [TableDraft(head.table, place, options or TableOptions(), tuple(rule for rule in rules if rule))]
+    options, written = options or TableOptions(), tuple(rule for rule in rules if rule)
+    if "contract" not in head_keys:
+        return [TableDraft(head.table, place, options, written)]
+    path, _, dataset = (head.contract or "").partition("#")
+    link = ContractLink(path, dataset or None, reader.place(head_keys.lines["contract"]))
+    return [LinkedDraft(head.table, place, options, written, link=link)]
