@@ -1,21 +1,27 @@
 """`dq_assets.check`: the rules as written, on data that the caller gives."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from dq_assets.audit.stateless import Opener, check_table
 from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.catalogue.loader import CatalogueLoader
-from dq_assets.catalogue.settings import load_settings, settings_path
+from dq_assets.catalogue.settings import load_settings, rule_roots, settings_path
 from dq_assets.engines.base import Engine
 from dq_assets.model.clock import current_time
-from dq_assets.model.errors import DataError, Place, Problem, RuleError
+from dq_assets.model.errors import DataError, DqError, Place, Problem, RuleError, suggestion
 from dq_assets.model.relation import Relation
-from dq_assets.model.result import Report, Result
-from dq_assets.tables.files import open_data
+from dq_assets.model.result import Report, Result, Status
+from dq_assets.model.table import Rule, Stage, TableSpec
+from dq_assets.tables.files import declared_types, open_data
+from dq_assets.tables.text_types import Misfit
+
+logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
@@ -27,29 +33,44 @@ def check(
     now: datetime | None = None,
     engine: str = "duckdb",
     *,
+    stage: str | None = None,
     show_values: bool = False,
+    explain: Callable[[str], None] | None = None,
     progress: Callable[[str], None] = lambda table: None,
 ) -> Report:
     """Run the written rules, with their tier's severities and no default checks. Nothing is stored.
 
     `data` maps table names to a path, a glob or a frame; without it, the project's own tables are read.
     With `partition`, a table that has `partition_by` is judged on that partition's rows only.
+    With `stage`, only that stage's rules run, and those that name no stage. `explain` is given the SQL that runs.
     Raises RuleError if a rule file cannot be used.
     """
+    if stage is not None and stage not in get_args(Stage):
+        raise DqError(f'unknown stage "{stage}"; {suggestion(stage, get_args(Stage))}')
     paths = [Path(path) for path in ([rules] if isinstance(rules, str | os.PathLike) else rules)]
     catalogue = load_rules(paths)
-    opener = _from_project(project_root(paths[0])) if data is None else _from_data(data, catalogue)
+    given = _GivenData(data or {}, catalogue)
+    opener = _from_project(project_root(paths[0])) if data is None else given.open
     now = current_time(now)
     results: list[tuple[Place, Result]] = []
     for table in catalogue:
-        if written := [rule for rule in table.rules if not rule.is_default]:
+        if written := [r for r in table.rules if not r.is_default and (stage is None or r.stage in (None, stage))]:
             progress(table.name)
             found = check_table(
-                table, written, opener, partition=partition, now=now, engine_name=engine, show_values=show_values
+                table,
+                written,
+                opener,
+                partition=partition,
+                now=now,
+                engine_name=engine,
+                show_values=show_values,
+                explain=explain,
             )
-            results += zip((rule.place for rule in written), found, strict=True)
+            results += [(r.place, given.with_misfits(table, r, one)) for r, one in zip(written, found, strict=True)]
     if not results:
-        raise RuleError([Problem(Place(str(paths[0])), 'there is no rule to run; add one under "checks:"')])
+        missing = f"there is no rule to run at stage {stage}" if stage else "there is no rule to run"
+        raise RuleError([Problem(Place(str(paths[0])), f'{missing}; add one under "checks:"')])
+    given.warn_of_unused()
     return Report(tuple(result for _, result in sorted(results, key=lambda pair: pair[0])))
 
 
@@ -63,22 +84,54 @@ def project_root(rules: Path) -> Path:
 
 
 def load_rules(paths: Sequence[Path]) -> Catalogue:
-    catalogue = CatalogueLoader(paths, Path.cwd(), load_settings(project_root(paths[0]))).load()
+    """A folder with a `dq.yaml` stands for that project's rule folders."""
+    roots = [root for path in paths for root in _rule_roots(path)]
+    catalogue = CatalogueLoader(roots, Path.cwd(), load_settings(project_root(paths[0]))).load()
     catalogue.require_sound()
     return catalogue
 
 
-def _from_data(data: Mapping[str, Any], catalogue: Catalogue) -> Opener:
-    canonical = catalogue.settings.canonical
-    given = {canonical(name).lower(): value for name, value in data.items()}
+def _rule_roots(path: Path) -> list[Path]:
+    return (rule_roots(path, load_settings(path)) if settings_path(path) else []) or [path]
 
-    def open_table(name: str, engine: Engine) -> Relation:
-        key = canonical(name).lower()
-        if key not in given:
-            raise DataError(f"no data was given for {name}, only for: {', '.join(data) or 'nothing'}; add it")
-        return open_data(canonical(name), given[key], engine)
 
-    return open_table
+class _GivenData:
+    """The caller's files and frames, by table."""
+
+    def __init__(self, data: Mapping[str, Any], catalogue: Catalogue) -> None:
+        self._data, self._catalogue = data, catalogue
+        self._names = {self._key(name): name for name in data}
+        self._misfits: dict[str, list[Misfit]] = {}
+
+    def _key(self, name: str) -> str:
+        return self._catalogue.settings.canonical(name).lower()
+
+    def open(self, name: str, engine: Engine) -> Relation:
+        key, table = self._key(name), self._catalogue.find(name)
+        if key not in self._names:
+            raise DataError(f"no data was given for {name}, only for: {', '.join(self._data) or 'nothing'}; add it")
+        data, declared = self._data[self._names[key]], declared_types(table.rules if table else ())
+        misfits = self._misfits[key] = []
+        return open_data(self._catalogue.settings.canonical(name), data, engine, declared, misfits.append)
+
+    def with_misfits(self, table: TableSpec, rule: Rule, result: Result) -> Result:
+        """A cell that does not fit its declared type fails the rule that declared it, which then says where it is."""
+        declared = declared_types([rule])
+        own = [one for one in self._misfits.get(self._key(table.name), ()) if one.column.lower() in declared]
+        if not own:
+            return result
+        explained = tuple(f"{misfit.column.lower()} is " for misfit in own)
+        others = [fault for fault in result.details.get("faults", ()) if not fault.lower().startswith(explained)]
+        faults = [misfit.message for misfit in own] + others
+        return replace(
+            result, status=Status.FAIL, message="; ".join(faults), observed=len(faults), details={"faults": faults}
+        )
+
+    def warn_of_unused(self) -> None:
+        written = [(table, rule) for table in self._catalogue for rule in table.rules if not rule.is_default]
+        used = {self._key(name) for table, rule in written for name in (table.name, *rule.tables())}
+        for key in sorted(self._names.keys() - used):
+            logger.warning("no rule reads the data given for %s; %s", self._names[key], suggestion(key, used, 10))
 
 
 def _from_project(root: Path) -> Opener:

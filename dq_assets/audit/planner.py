@@ -1,7 +1,7 @@
 """Obtains measures: merges equal requests, and picks the cheapest exact way to get each."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -13,12 +13,14 @@ from dq_assets.engines.base import Engine
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.measure import Aggregate, Count, Measure, Rows, UniqueKey
-from dq_assets.model.relation import Relation
+from dq_assets.model.relation import Relation, as_written
 
 
 class Planner:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, explain: Callable[[str], None] | None = None) -> None:
+        """`explain` is told each query that runs, and each measure that needed none, as SQL."""
         self.engine = engine
+        self._explain = explain
 
     def measure(self, wanted: Iterable[Measure]) -> dict[Measure, Any]:
         """Each measure's value, or the DataError that kept it from being measured."""
@@ -27,7 +29,7 @@ class Planner:
         for measure in dict.fromkeys(wanted):
             try:
                 if isinstance(measure, Rows):
-                    values[measure] = self.engine.run(_first_rows(measure))
+                    values[measure] = self._run(_first_rows(measure))
                     continue
                 simpler = self._without_claim(measure)
                 settled = statistics.settle(simpler)
@@ -36,8 +38,9 @@ class Planner:
                 continue
             if settled is not None:
                 values[measure] = settled
+                self._tell("settled by file statistics", simpler.rows, _value_of(simpler))
             else:
-                value = sql.count(simpler.predicate) if isinstance(simpler, Count) else simpler.value
+                value = _value_of(simpler)
                 # A join would drag the other measures' columns through its hash table, so it scans alone.
                 scans[measure.rows, measure if value.find(exp.Select) else None][measure] = value
         for (rows, _), shared in scans.items():
@@ -50,11 +53,21 @@ class Planner:
             raise found
         return found
 
+    def _run(self, query: exp.Expr) -> pa.Table:
+        if self._explain:
+            self._explain(as_written(query).sql("duckdb", pretty=True) + ";")
+        return self.engine.run(query)
+
+    def _tell(self, how: str, rows: Relation, value: exp.Expr) -> None:
+        if self._explain:
+            self._explain("-- " + " ".join(f"{rows.name}: {how}: {sql.plain(as_written(value))}".split()))
+
     def _without_claim(self, measure: Count | Aggregate) -> Count | Aggregate:
         if not (isinstance(measure, Count) and measure.claim):
             return measure
         with suppress(DataError):  # the plain plan will meet the same fault and report it
             if bitmaps.proves(measure.claim, self.engine):
+                self._tell("keys settled by a bitmap", measure.rows, _value_of(measure))
                 known = exp.Boolean(this=not isinstance(measure.claim, UniqueKey))
                 predicate = measure.predicate.transform(lambda node: known.copy() if node.meta_get("lookup") else node)
                 return Count(measure.rows, predicate)
@@ -64,7 +77,7 @@ class Planner:
         try:
             # The count makes it an aggregate query even if a metric is not an aggregate, which is then an error.
             named = [sql.named(value, f"_dq_m{number}") for number, value in enumerate(wanted.values())]
-            found = self.engine.run(rows.select(*named, sql.count()))
+            found = self._run(rows.select(*named, sql.count()))
             if found.num_rows != 1 or found.num_columns != len(wanted) + 1:
                 raise DataError("the metric must give one value")
             return {measure: _scalar(found.column(number)) for number, measure in enumerate(wanted)}
@@ -75,6 +88,10 @@ class Planner:
         pairs = list(wanted.items())
         half = len(pairs) // 2
         return self._scan(rows, dict(pairs[:half])) | self._scan(rows, dict(pairs[half:]))
+
+
+def _value_of(measure: Count | Aggregate) -> exp.Expr:
+    return sql.count(measure.predicate) if isinstance(measure, Count) else measure.value
 
 
 def _first_rows(measure: Rows) -> exp.Expr:

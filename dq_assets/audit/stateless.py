@@ -18,6 +18,7 @@ from dq_assets.model.table import Rule, TableSpec
 
 # Finds a table's rows by its name, or raises DataError.
 Opener = Callable[[str, Engine], Relation]
+_SKIPPED = "a service level is about deliveries, which a sample cannot show; the gate enforces it"
 
 
 def check_table(
@@ -29,14 +30,20 @@ def check_table(
     now: datetime,
     engine_name: str,
     show_values: bool,
+    explain: Callable[[str], None] | None = None,
 ) -> list[Result]:
+    """One result for each rule, in their order."""
+    judged = [rule for rule in rules if not rule.service_level]
     with open_engine(engine_name, table.zone, show_values=show_values) as engine:
-        planner = Planner(engine)
         try:
             subject = _subject(table, cache(lambda name: opener(name, engine)), partition, now)
         except DataError as error:
-            return [not_judged(table, rule, Status.ERROR, str(error)) for rule in rules]
-        return audit(subject, rules, planner, show_values=show_values)
+            results = iter([not_judged(table, rule, Status.ERROR, str(error)) for rule in judged])
+        else:
+            results = iter(audit(subject, judged, Planner(engine, explain), show_values=show_values))
+    return [
+        not_judged(table, rule, Status.SKIPPED, _SKIPPED) if rule.service_level else next(results) for rule in rules
+    ]
 
 
 def _subject(

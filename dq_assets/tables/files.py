@@ -1,35 +1,116 @@
-"""Plain files as relations, read by the engine where they lie."""
+"""Plain files as relations. Parquet is read where it lies; text is parsed once, into the engine's scratch space."""
 
 import glob
+import logging
 import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from sqlglot import exp
 
+from dq_assets.checks.schema import Schema
 from dq_assets.engines.base import Engine
 from dq_assets.engines.footers import FooterStatistics
 from dq_assets.model import sql
+from dq_assets.model.declared import DeclaredType
 from dq_assets.model.errors import DataError
 from dq_assets.model.relation import ParquetFiles, Relation, leaf
+from dq_assets.model.table import Rule
+from dq_assets.model.values import listing
+from dq_assets.tables.csv_files import read_csv
 from dq_assets.tables.frames import open_frame
+from dq_assets.tables.json_files import read_json
+from dq_assets.tables.text_types import Declarations, Misfit, with_types
+
+logger = logging.getLogger(__name__)
+
+# A folder is read as the first of these that it holds, so a stray notes.txt never joins its Parquet files.
+_FORMATS = {
+    ".parquet": "Parquet",
+    ".csv": "CSV",
+    ".tsv": "CSV",
+    ".jsonl": "JSON Lines",
+    ".ndjson": "JSON Lines",
+    ".json": "JSON Lines",
+    ".txt": "CSV",
+}
+_SPREADSHEETS = (".xlsx", ".xls", ".ods")
 
 
 def is_path(data: object) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
-def open_data(name: str, data: Any, engine: Engine) -> Relation:
-    """`data` is a path, a folder, a glob or a frame."""
+def declared_types(rules: Iterable[Rule]) -> dict[str, DeclaredType]:
+    """What the schema rules declare, by column name in lower case."""
+    schemas = [rule.check for rule in rules if isinstance(rule.check, Schema)]
+    return {name.lower(): type_ for schema in schemas for name, type_ in schema.declared().items()}
+
+
+def _refuse(misfit: Misfit) -> None:
+    raise DataError(f"{misfit.message}; correct the value, or declare another type in a schema rule")
+
+
+def open_data(
+    name: str,
+    data: Any,
+    engine: Engine,
+    declared: Declarations | None = None,
+    on_misfit: Callable[[Misfit], None] = _refuse,
+) -> Relation:
+    """`data` is a path, a folder, a glob or a frame. Text files are read as the `declared` types."""
     if not is_path(data):
         return open_frame(name, data)
-    pattern = str(Path(data).expanduser())
-    if Path(pattern).is_dir():
-        pattern = str(Path(glob.escape(pattern), "**", "*.parquet"))
-    paths = [pattern] if Path(pattern).is_file() else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
+    pattern, paths = _find(name, Path(data).expanduser())
+    formats = sorted({_FORMATS.get(_suffix(path), "Parquet") for path in paths})
+    if len(formats) > 1:
+        raise DataError(f"{pattern}, given for {name}, matches {' and '.join(formats)} files; narrow it to one format")
+    if formats == ["Parquet"]:
+        return _open_parquet(name, pattern, paths, engine)
+    text = (read_csv if formats == ["CSV"] else read_json)(name, paths, engine)
+    rows, misfits = with_types(text, declared or {}, engine)
+    for misfit in misfits:
+        on_misfit(misfit)
+    return rows
+
+
+def _suffix(path: str) -> str:
+    return Path(path.lower().removesuffix(".gz")).suffix
+
+
+def _files(pattern: str) -> list[str]:
+    return sorted(path for path in glob.glob(pattern, recursive=True) if Path(path).is_file())  # noqa: PTH207
+
+
+def _find(name: str, given: Path) -> tuple[str, list[str]]:
+    if given.is_dir():
+        everything = str(Path(glob.escape(str(given)), "**", "*"))
+        # Writers keep their own records under names like _SUCCESS and _delta_log.
+        held = [path for path in _files(everything) if _suffix(path) == ".parquet" or Path(path).name[0] != "_"]
+        suffixes = set(map(_suffix, held))
+        first = next((suffix for suffix in _FORMATS if suffix in suffixes), None)
+        if first is None:
+            raise DataError(f"no file matches {given}, given for {name}: it holds no Parquet, CSV or JSON Lines file")
+        paths = [path for path in held if _suffix(path) == first]
+        if others := [path for path in held if _suffix(path) in _FORMATS and _suffix(path) != first]:
+            logger.warning("%s: only its %s files were read, and not %s", given, first, listing(others))
+        return everything + first, paths
+    paths = [str(given)] if given.is_file() else _files(str(given))
     if not paths:
-        raise DataError(f"no file matches {pattern}, given for {name}; check the path")
+        raise DataError(f"no file matches {given}, given for {name}; check the path")
+    if _suffix(paths[0]) in _SPREADSHEETS:
+        raise DataError(f"{paths[0]} is a spreadsheet; save it as CSV in UTF-8")
+    return str(given), paths
+
+
+def _open_parquet(name: str, pattern: str, paths: list[str], engine: Engine) -> Relation:
     statistics = FooterStatistics(paths)
-    statistics.rows  # noqa: B018 - reads every footer, so that a bad file is named now
+    try:
+        statistics.rows  # noqa: B018 - reads every footer, so that a bad file is named now
+    except DataError as error:
+        if all(_suffix(path) in _FORMATS for path in paths):
+            raise
+        raise DataError(f"{error} If it is text, end its name with .csv or .jsonl") from None
     rows = leaf(ParquetFiles(exp.Table(this=sql.call("read_parquet", sql.literal(pattern))), paths))
     return Relation(name, rows, engine.describe(sql.select(source=rows)), statistics)

@@ -18,7 +18,7 @@ from dq_assets.model.table import TableSpec
 from dq_assets.model.user_sql import UserSql, name_of, parse_sql
 from dq_assets.reports.stops import Stops
 from dq_assets.tables.base import Span
-from dq_assets.tables.files import is_path, open_data
+from dq_assets.tables.files import declared_types, is_path, open_data
 from dq_assets.tables.frames import is_pandas
 from dq_assets.workflows import gate
 from dq_assets.workflows.session import Session, open_session
@@ -80,10 +80,23 @@ class Inputs:
 
 
 def offer(session: Session, data: Any, partition: Partition | None) -> Request:
-    rows = open_data(session.table.name, data, session.engine)
-    if is_path(data):  # copied, so that what is published is what was audited
-        rows = session.engine.materialize(rows.name, rows.select())
-    return Request(rows, session.table.write, partition, guessed_types=is_pandas(data))
+    table = session.table
+    if not is_path(data):
+        return Request(
+            open_data(table.name, data, session.engine), table.write, partition, guessed_types=is_pandas(data)
+        )
+    current = session.source.open(table.name)
+    stored = {field.name.lower(): field.type for field in current.schema} if current else {}
+    # Where the table's type is one that the schema rule accepts, it is the more exact of the two.
+    changed = {
+        name: type_
+        for name, type_ in declared_types(table.rules).items()
+        if name not in stored or not type_.accepts(stored[name])
+    }
+    rows = open_data(table.name, data, session.engine, {**stored, **changed})
+    typed = pa.schema([f.with_type(pa.string()) if pa.types.is_null(f.type) else f for f in rows.schema])
+    # Copied, so that what is published is what was audited.
+    return Request(session.engine.materialize(rows.name, rows.project(typed).select()), table.write, partition)
 
 
 def build(

@@ -1,0 +1,84 @@
+"""CSV files as rows of text, parsed once by DuckDB."""
+
+import logging
+from collections import defaultdict
+from functools import partial, reduce
+
+from sqlglot import exp
+
+from dq_assets.engines.base import Engine
+from dq_assets.model import sql
+from dq_assets.model.errors import DataError, EngineError
+from dq_assets.model.relation import Relation
+from dq_assets.tables.csv_layout import Layout, find_layout
+from dq_assets.tables.frames import require_distinct_names
+from dq_assets.tables.text_files import reader_call
+from dq_assets.tables.text_types import TextRows
+
+logger = logging.getLogger(__name__)
+
+
+def read_csv(name: str, paths: list[str], engine: Engine) -> TextRows:
+    alike: dict[Layout, list[str]] = defaultdict(list)
+    layouts = {path: find_layout(path) for path in paths}
+    for path, layout in layouts.items():
+        require_distinct_names(f"{name} in {path}", layout.names)
+        alike[layout].append(path)
+    parts: list[exp.Expr] = [_cells(layout, files) for layout, files in alike.items()]
+    query = reduce(lambda top, rest: exp.Union(this=top, expression=rest, distinct=False, by_name=True), parts)
+    try:
+        rows = engine.materialize(name, query)
+    except EngineError as error:
+        _explain_fault(layouts)
+        raise DataError(f"{paths[0]} cannot be read as CSV: {error}") from None
+    semicolons = any(layout.delimiter == ";" for layout in alike)
+    return TextRows(_without_empty_rows(rows, engine), partial(_locate, layouts), points_may_group=semicolons)
+
+
+def _cells(layout: Layout, paths: list[str]) -> exp.Select:
+    text = [exp.PropertyEQ(this=sql.identifier(name), expression=sql.literal("VARCHAR")) for name in layout.names]
+    source = reader_call(
+        "read_csv",
+        paths,
+        auto_detect=False,
+        header=True,
+        delim=layout.delimiter,
+        **({"skip": layout.lines_above} if layout.lines_above else {}),
+        columns=sql.call("struct_pack", *text),
+    )
+    if not layout.padded:
+        return sql.select(source=source)
+    trimmed = [sql.call("nullif", sql.call("trim", sql.column(name)), sql.literal("")) for name in layout.names]
+    return sql.select(*map(sql.named, trimmed, layout.names), source=source)
+
+
+def _without_empty_rows(rows: Relation, engine: Engine) -> Relation:
+    """A spreadsheet writes `,,,` for an empty row. With one column, that is how a NULL is written, so it stays."""
+    names = rows.schema.names
+    if len(names) == 1 or (rows.statistics and any(rows.statistics.column(name).nulls == 0 for name in names)):
+        return rows
+    empty = sql.is_null(sql.call("coalesce", *map(sql.column, names)))
+    if count := engine.run(rows.select(sql.count(empty))).column(0)[0].as_py():
+        logger.warning("%s: rows in which every cell is empty were left out (%d)", rows.name, count)
+        return engine.materialize(rows.name, rows.select(where=sql.negate(empty)))
+    return rows
+
+
+def _explain_fault(layouts: dict[str, Layout]) -> None:
+    """DuckDB's own message quotes the row, so it says little once it is masked."""
+    for path, layout in layouts.items():
+        for line, cells in layout.records(path):
+            if cells and len(cells) != len(layout.header):
+                raise DataError(
+                    f"{path}:{line}: the header has {len(layout.header)} cells and this row has {len(cells)}; "
+                    f"complete or remove the row, and quote any cell that holds {layout.delimiter!r}"
+                )
+
+
+def _locate(layouts: dict[str, Layout], column: str, text: str) -> str:
+    for path, layout in layouts.items():
+        for position in (n for n, name in enumerate(layout.names) if name.lower() == column.lower()):
+            for line, cells in layout.records(path):
+                if position < len(cells) and cells[position].strip() == text.strip():
+                    return f"{path}:{line}"
+    return next(iter(layouts))

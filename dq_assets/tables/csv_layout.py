@@ -1,0 +1,112 @@
+"""Finds a CSV file's delimiter and header.
+
+DuckDB's sniffer is not asked: to get past a ragged row it skips all the rows above it, and says nothing.
+"""
+
+import csv
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from dq_assets.model.errors import DataError
+from dq_assets.tables.text_files import open_text, require_few_columns
+
+logger = logging.getLogger(__name__)
+
+DELIMITERS = (",", ";", "\t", "|")
+_HEAD_LINES = 200
+_MAX_LINE = 2_000_000  # DuckDB's own limit
+
+Record = tuple[int, list[str]]  # its first line's number, and its cells
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    lines_above: int
+    # As typed, with any stray spaces.
+    header: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [cell.strip() or f"column{position}" for position, cell in enumerate(self.header)]
+
+    @property
+    def padded(self) -> bool:
+        """Whether a space follows each delimiter."""
+        return len(self.header) > 1 and all(cell.startswith(" ") for cell in self.header[1:])
+
+    def records(self, path: str) -> Iterator[Record]:
+        """The rows below the header. It is slow, and serves to find the line of a fault."""
+        with open_text(path) as file:
+            below = (record for record in _records(file, self.delimiter, path) if record[0] > self.lines_above)
+            yield from islice(below, 1, None)
+
+
+def _records(lines: Iterable[str], delimiter: str, path: str | None = None) -> Iterator[Record]:
+    """With a path, bad quoting is an error in that file."""
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_LINE))
+    reader, line = csv.reader(lines, delimiter=delimiter, strict=bool(path)), 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        if path:
+            raise DataError(
+                f'{path}:{line}: a quote is not closed where its cell ends; write " in a cell as ""'
+            ) from None
+
+
+def find_layout(path: str) -> Layout:
+    with open_text(path) as file:
+        head = list(islice(iter(lambda: file.readline(_MAX_LINE), ""), _HEAD_LINES))
+    if any("\0" in line for line in head[:1]):
+        raise DataError(f"{path} is not text in the UTF-8 encoding; save it again as UTF-8")
+    if any(len(line) == _MAX_LINE for line in head):
+        raise DataError(f"{path} has a line of {_MAX_LINE:,} characters or more; convert it to Parquet")
+    stated = re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE) if head else None
+    readings = {
+        delimiter: [record for record in _records(head, delimiter) if _filled(record[1])][bool(stated) :]
+        for delimiter in ([stated[1]] if stated else DELIMITERS)
+    }
+    delimiter = max(readings, key=lambda delimiter: _regularity(readings[delimiter]))
+    records = readings[delimiter]
+    if not records:
+        raise DataError(f"{path} is empty; even a file with no rows needs its header")
+    titles = _titles(records)
+    line, header = records[titles]
+    if all(re.fullmatch(r"[\d\s.,:/+-]*", cell) for cell in header):
+        raise DataError(f"{path}:{line}: this row holds values, not names; put a header above it")
+    require_few_columns(path, header)
+    if titles:
+        logger.warning("%s: the header is on line %d; the text above it was left out", path, line)
+    return Layout(delimiter, line - 1, tuple(header))
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _width(records: list[Record]) -> tuple[int, int]:
+    """The usual number of cells, and how many rows have it."""
+    widths = Counter(len(cells) for _, cells in records)
+    return max(widths.items(), key=lambda pair: (pair[1], pair[0]), default=(0, 0))
+
+
+def _regularity(records: list[Record]) -> tuple[bool, int, int]:
+    width, rows = _width(records)
+    return width > 1, rows, width
+
+
+def _titles(records: list[Record]) -> int:
+    """How many rows stand above the header: those with one cell, and narrow ones that an empty line sets apart."""
+    width, _ = _width(records)
+    if width == 1:
+        return 0
+    full = next((n for n, (_, cells) in enumerate(records) if len(cells) >= width and _filled(cells[1:])), 0)
+    set_apart = full > 0 and records[full][0] > records[full - 1][0] + 1
+    return full if set_apart or not any(_filled(cells[1:]) for _, cells in records[:full]) else 0

@@ -1,0 +1,109 @@
+"""How numbers and dates are spelled in text files, and which types hold such text without changing it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+from sqlglot import exp
+
+from dq_assets.model import sql
+from dq_assets.model.types import is_moment, is_number, sql_type
+
+_NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)"
+_ISO_DAY = r"\d{4}-\d\d?-\d\d?"
+# Digits past the microsecond would be cut off.
+_CLOCK = r"\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?"
+_OFFSET = r"(z| utc|[+-]\d\d(:?\d\d)?)"
+_ANY_CLOCK = r"( \d\d?:\d\d(:\d\d)?( [ap]m)?)?"
+_CLOCK_FORMATS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_DAY_OR_MONTH_FIRST = rf"\d\d?[/-]\d\d?[/-]\d{{4}}{_ANY_CLOCK}"
+
+
+def matches(text: exp.Expr, pattern: str) -> exp.Expr:
+    return sql.call("regexp_full_match", text, sql.literal(f"(?i){pattern}"))
+
+
+def _replaced(text: exp.Expr, old: str, new: str) -> exp.Expr:
+    return sql.call("replace", text, sql.literal(old), sql.literal(new))
+
+
+def _try_cast(value: exp.Expr, type_: pa.DataType) -> exp.Expr:
+    return exp.TryCast(this=value.copy(), to=sql_type(type_))
+
+
+def _as_iso(days: str, text: exp.Expr) -> exp.Expr:
+    formats = [sql.literal(day + clock) for day in days.split("|") for clock in _CLOCK_FORMATS]
+    return sql.cast(sql.call("try_strptime", text, exp.Array(expressions=formats)), sql_type(pa.string()))
+
+
+@dataclass(frozen=True)
+class Spelling:
+    suits: Callable[[pa.DataType], bool]
+    pattern: str
+    # The text as SQL spells it; None if it already is.
+    respell: Callable[[exp.Expr], exp.Expr] | None = None
+    # Set where another spelling can read the same text as another value.
+    convention: str | None = None
+
+    def resembles(self, text: str) -> bool:
+        return bool(re.fullmatch(self.pattern, text, re.IGNORECASE | re.ASCII))
+
+    def standard(self, text: exp.Expr) -> exp.Expr:
+        """NULL for text that is spelled in another way."""
+        value = self.respell(text) if self.respell else text.copy()
+        return exp.Case(ifs=[exp.If(this=matches(text, self.pattern), true=value)])
+
+
+PLAIN_NUMBER = Spelling(is_number, _NUMBER, convention="a decimal point")
+SPELLINGS = (
+    PLAIN_NUMBER,
+    Spelling(
+        is_number,
+        r"[+-]?([1-9]\d{0,2}(,\d{3})+|\d+)(\.\d+)?",
+        lambda text: _replaced(text, ",", ""),
+        "a decimal point",
+    ),
+    Spelling(
+        is_number,
+        r"[+-]?([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?(e[+-]?\d+)?",
+        lambda text: _replaced(_replaced(text, ".", ""), ",", "."),
+        "a decimal comma",
+    ),
+    Spelling(pa.types.is_boolean, "true|false|yes|no|[tfyn01]"),
+    Spelling(is_moment, rf"{_ISO_DAY}([t ]{_CLOCK}{_OFFSET}?)?"),
+    Spelling(is_moment, _DAY_OR_MONTH_FIRST, partial(_as_iso, "%d/%m/%Y|%d-%m-%Y"), "the day first"),
+    Spelling(is_moment, _DAY_OR_MONTH_FIRST, partial(_as_iso, "%m/%d/%Y|%m-%d-%Y"), "the month first"),
+    Spelling(is_moment, rf"\d\d?\.\d\d?\.\d{{4}}{_ANY_CLOCK}", partial(_as_iso, "%d.%m.%Y")),
+    Spelling(is_moment, rf"\d{{4}}/\d\d?/\d\d?{_ANY_CLOCK}", partial(_as_iso, "%Y/%m/%d")),
+    Spelling(
+        is_moment,
+        rf"(\d\d?[ -][a-z]+[ -]|[a-z]+ \d\d?, )\d{{4}}{_ANY_CLOCK}",
+        partial(_as_iso, "%d %b %Y|%d %B %Y|%d-%b-%Y|%b %d, %Y|%B %d, %Y"),
+    ),
+    Spelling(pa.types.is_time, _CLOCK),
+)
+
+
+def fits(text: exp.Expr, type_: pa.DataType, *, declared: bool) -> exp.Expr:
+    """Whether the type holds this text, in standard spelling, exactly. A cast alone would round and cut."""
+    is_, value = pa.types, _try_cast(text, type_)
+    tests = [sql.not_null(value)]
+    if is_.is_integer(type_) or is_.is_decimal(type_):
+        scale = type_.scale if is_.is_decimal(type_) else 0
+        exact = matches(text, rf"[+-]?\d*(\.\d{{0,{scale}}}0*)?" if declared else r"-?\d+")
+        same = sql.compare(_try_cast(value, pa.float64()), exp.EQ, _try_cast(text, pa.float64()))
+        tests.append(sql.any_of(exact, sql.all_of(matches(text, ".*e.*"), same)) if declared else exact)
+    elif is_.is_floating(type_):
+        tests.append(sql.any_of(sql.call("isfinite", value), matches(text, r"\D+")))
+    elif is_.is_date(type_):
+        tests.append(matches(text, rf"{_ISO_DAY}([t ]00:00(:00(\.0+)?)?)?" if declared else rf"{_ISO_DAY}"))
+    elif is_.is_timestamp(type_) and not type_.tz:
+        tests.append(matches(text, rf"{_ISO_DAY}([t ]{_CLOCK})?"))
+    elif is_.is_boolean(type_) and not declared:
+        tests.append(matches(text, "true|false"))
+    if is_number(type_) and not declared:
+        # 007 and +4712345678 are codes, which a number would not spell the same way again.
+        tests.append(sql.negate(matches(text, r"(\+\d+|-?0\d.*)")))
+    return sql.holds(sql.all_of(*tests))

@@ -1,0 +1,218 @@
+"""Gives the columns of a text file their types. Every row has a say, and no value is changed to fit."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from dq_assets.engines.base import Engine
+from dq_assets.model import sql
+from dq_assets.model.declared import DeclaredType
+from dq_assets.model.errors import DataError
+from dq_assets.model.masking import mask
+from dq_assets.model.relation import Relation
+from dq_assets.model.types import is_moment, is_text, sql_type, type_name
+from dq_assets.tables.spellings import PLAIN_NUMBER, SPELLINGS, Spelling, fits
+
+logger = logging.getLogger(__name__)
+
+NULL_MARKERS = ("", "NA", "N/A", "#N/A", "NULL", "NONE", "\\N", "-")
+_TIMESTAMPS = (pa.timestamp("us"), pa.timestamp("us", "UTC"))
+_GUESSES = (pa.int64(), pa.decimal128(38, 0), pa.float64(), pa.bool_(), pa.date32(), *_TIMESTAMPS)
+_FAMILY_CHOICES = {
+    "number": _GUESSES[:3],
+    "decimal": tuple(pa.decimal128(38, scale) for scale in (2, 9, 18)),
+    "timestamp": _TIMESTAMPS,
+}
+
+Declarations = Mapping[str, DeclaredType | pa.DataType]
+
+
+@dataclass(frozen=True)
+class TextRows:
+    """A file's rows, with its plain values still as text."""
+
+    rows: Relation
+    # From a column and a cell's text to "file:line".
+    locate: Callable[[str, str], str]
+    # Whether 1.234 may mean a thousand, as it does where semicolons part the cells.
+    points_may_group: bool = False
+    # Columns that the format itself says are text. Undeclared, they can only turn out to be dates.
+    quoted: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Misfit:
+    column: str
+    message: str
+
+
+@dataclass(frozen=True)
+class _Column:
+    name: str
+    declared: DeclaredType | pa.DataType | None
+    choices: Sequence[pa.DataType]
+    # One of its values; None if it has none.
+    example: str | None = None
+    markers: int = 0
+    spelling: Spelling | None = None
+    type: pa.DataType | None = None
+
+    @property
+    def text(self) -> exp.Expr:
+        """Without stray spaces, and NULL for a marker."""
+        trimmed = sql.call("trim", sql.column(self.name))
+        marker = sql.is_in(sql.call("upper", trimmed), [sql.literal(marker) for marker in NULL_MARKERS])
+        return exp.Case(ifs=[exp.If(this=sql.negate(marker), true=trimmed)])
+
+    def _text(self) -> exp.Expr:
+        return self.text if self.markers else sql.call("trim", sql.column(self.name))
+
+    def spelled_otherwise(self, spelling: Spelling) -> exp.Expr:
+        return sql.all_of(sql.not_null(self._text()), sql.is_null(spelling.standard(self._text())))
+
+    def unfit(self, type_: pa.DataType) -> exp.Expr:
+        standard = self.spelling.standard(self._text()) if self.spelling else self._text()
+        return sql.all_of(sql.not_null(self._text()), sql.negate(fits(standard, type_, declared=bool(self.declared))))
+
+    def value(self) -> exp.Expr:
+        text = self._text()
+        return sql.cast(
+            self.spelling.respell(text) if self.spelling and self.spelling.respell else text, sql_type(self.type)
+        )
+
+
+def with_types(source: TextRows, declared: Declarations, engine: Engine) -> tuple[Relation, list[Misfit]]:
+    """The typed rows. A column that its declared type cannot hold is listed, and typed as if undeclared."""
+    typist, wanted = _Typist(source, engine), {name.lower(): type_ for name, type_ in declared.items()}
+    columns = [
+        typist.column(field.name, wanted.get(field.name.lower()))
+        for field in source.rows.schema
+        if is_text(field.type) and not is_text(_choices(wanted.get(field.name.lower()))[0])
+    ]
+    columns = typist.typed(columns)
+    unfit = [column for column in columns if column.declared and column.type is None]
+    misfits = [typist.misfit(column) for column in unfit]
+    columns = [column for column in columns if column not in unfit]
+    columns += typist.typed([typist.column(column.name, None) for column in unfit])
+    for column in columns:
+        if column.markers and column.type is not None:
+            logger.warning(
+                "%s: %s: markers such as NA were read as NULL (%d)", source.rows.name, column.name, column.markers
+            )
+
+    rows = source.rows
+    if values := {column.name: column.value() for column in columns if column.type is not None}:
+        rows = engine.materialize(rows.name, _replacing(rows, values))
+    # A column with no values has no type, so that a rule for any type can be asked of it.
+    if blank := {c.name: exp.Null() for c in columns if c.type is None and c.example is None and not c.markers}:
+        schema = pa.schema([field.with_type(pa.null()) if field.name in blank else field for field in rows.schema])
+        rows = Relation(rows.name, _replacing(rows, blank), schema)
+    return rows, misfits
+
+
+def _replacing(rows: Relation, values: Mapping[str, exp.Expr]) -> exp.Expr:
+    return rows.select(exp.Star(replace=[sql.named(value, name) for name, value in values.items()]))
+
+
+def _choices(declared: DeclaredType | pa.DataType | None) -> Sequence[pa.DataType]:
+    if isinstance(declared, DeclaredType):
+        return _FAMILY_CHOICES.get(declared.family) or _choices(declared.arrow)
+    return _GUESSES if declared is None else [declared]
+
+
+@dataclass(frozen=True)
+class _Typist:
+    source: TextRows
+    engine: Engine
+
+    def column(self, name: str, declared: DeclaredType | pa.DataType | None) -> _Column:
+        choices = _choices(declared)
+        if choices is not _GUESSES:
+            return _Column(name, declared, choices)
+        return _Column(name, None, [type_ for type_ in choices if is_moment(type_) or name not in self.source.quoted])
+
+    def typed(self, columns: list[_Column]) -> list[_Column]:
+        """Three scans, however many columns there are: for an example, for the spelling, and for the type."""
+        columns = self._spelled(self._sampled(columns))
+        tried = [
+            [type_ for type_ in c.choices if c.declared or (c.spelling and c.spelling.suits(type_))] for c in columns
+        ]
+        unfit = self._scan([[sql.count(c.unfit(t)) for t in types] for c, types in zip(columns, tried, strict=True)])
+        return [
+            replace(column, type=types[counts.index(0)]) if 0 in counts else column
+            for column, types, counts in zip(columns, tried, unfit, strict=True)
+        ]
+
+    def misfit(self, column: _Column) -> Misfit:
+        place, shape = self._first(column, column.unfit(column.choices[-1]))
+        wanted = column.declared if isinstance(column.declared, DeclaredType) else type_name(column.declared)
+        return Misfit(
+            column.name, f'{place}: column "{column.name}" holds a value like "{shape}", which does not fit {wanted}'
+        )
+
+    def _sampled(self, columns: list[_Column]) -> list[_Column]:
+        found = self._scan(
+            [[exp.Min(this=c.text), exp.Count(this=c.text), exp.Count(this=sql.column(c.name))] for c in columns]
+        )
+        return [
+            replace(column, example=example, markers=cells - values)
+            for column, (example, values, cells) in zip(columns, found, strict=True)
+        ]
+
+    def _spelled(self, columns: list[_Column]) -> list[_Column]:
+        tried = [
+            [s for s in SPELLINGS if any(map(s.suits, c.choices)) and (c.declared or s.resembles(c.example or ""))]
+            for c in columns
+        ]
+        missed = self._scan(
+            [
+                [sql.count(c.spelled_otherwise(s)) for s in spellings]
+                for c, spellings in zip(columns, tried, strict=True)
+            ]
+        )
+        counts = [dict(zip(spellings, misses, strict=True)) for spellings, misses in zip(tried, missed, strict=True)]
+        fitting = [[spelling for spelling, misses in found.items() if not misses] for found in counts]
+        # A column that can be read in one way only shows how the file's other columns are written.
+        shown = {spellings[0].convention for spellings in fitting if len({s.convention for s in spellings}) == 1}
+        chosen = []
+        for column, found, spellings in zip(columns, counts, fitting, strict=True):
+            if spellings:
+                chosen.append(replace(column, spelling=self._unambiguous(column, spellings, shown)))
+            elif column.declared and found:  # the nearest, so that the value that gets blamed is the odd one
+                chosen.append(replace(column, spelling=min(found, key=found.__getitem__)))
+            else:
+                chosen.append(column)
+        return chosen
+
+    def _unambiguous(self, column: _Column, spellings: list[Spelling], shown: set[str | None]) -> Spelling:
+        first, last = spellings[0], spellings[-1]
+        if first.convention == last.convention or (first is PLAIN_NUMBER and not self.source.points_may_group):
+            return first
+        differs = sql.compare(first.standard(column.text), exp.NEQ, last.standard(column.text))
+        if self._scan([[sql.count(differs)]]) == [[0]]:
+            return first
+        if (first.convention in shown) != (last.convention in shown):
+            return first if first.convention in shown else last
+        place, shape = self._first(column, differs)
+        raise DataError(
+            f'{place}: column "{column.name}" is ambiguous: a value like "{shape}" can be read with {first.convention} '
+            f"or with {last.convention}; write dates like 2026-05-04 and numbers like 1234.5, with commas between "
+            "the cells, or declare the column a string in a schema rule"
+        )
+
+    def _first(self, column: _Column, condition: exp.Expr) -> tuple[str, str | None]:
+        """The place and the shape of the first cell for which the condition holds."""
+        query = self.source.rows.select(sql.column(column.name), where=condition).limit(1)
+        text = self.engine.run(query).column(0)[0].as_py()
+        return self.source.locate(column.name, text), mask(text)
+
+    def _scan(self, groups: list[list[exp.Expr]]) -> list[list[Any]]:
+        values = [value for group in groups for value in group]
+        named = [exp.Alias(this=value, alias=sql.identifier(f"_dq_{n}")) for n, value in enumerate(values)]
+        query = self.source.rows.select().select(*named, append=False, copy=False)
+        found = iter(self.engine.run(query).columns if values else ())
+        return [[next(found)[0].as_py() for _ in group] for group in groups]
