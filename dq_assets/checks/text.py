@@ -78,6 +78,7 @@ class Matches(RowCheck):
     column: Text
     regex: Annotated[Text, AfterValidator(portable_regex)] | None = Field(None, description="In RE2 syntax.")
     format: Annotated[Literal["uuid", "email", "iso_date"], AnyCase] | None = None
+    anywhere: bool = Field(False, description="A match in any part of the value is enough.")
 
     @model_validator(mode="after")
     def _one_pattern(self) -> Self:
@@ -86,11 +87,32 @@ class Matches(RowCheck):
         return self
 
     def expected(self) -> str:
-        return f"{self.column} matches {self.format or self.regex}"
+        return f"{self.column} {'contains' if self.anywhere else 'matches'} {self.format or self.regex}"
 
     def test(self, scope: Scope) -> RowTest:
         column = scope.rows.column(self.column)
+        pattern = FORMATS[self.format] if self.format else str(self.regex)
         # Unlike $, \z does not match before a final newline on any engine.
-        whole = sql.literal(rf"\A(?:{FORMATS[self.format] if self.format else self.regex})\z")
-        matches = exp.RegexpLike(this=as_text(column).copy(), expression=whole)
+        matches = _found(pattern if self.anywhere else rf"\A(?:{pattern})\z", column)
         return RowTest(sql.negate(matches), sql.not_null(column.sql), [column])
+
+
+class ForbiddenPattern(RowCheck):
+    """No part of the value matches."""
+
+    kind = "forbidden_pattern"
+    dimension = "validity"
+
+    column: Text
+    regex: Annotated[Text, AfterValidator(portable_regex)] = Field(description="In RE2 syntax.")
+
+    def expected(self) -> str:
+        return f"{self.column} does not contain {self.regex}"
+
+    def test(self, scope: Scope) -> RowTest:
+        column = scope.rows.column(self.column)
+        return RowTest(_found(self.regex, column), sql.not_null(column.sql), [column])
+
+
+def _found(pattern: str, column: Column) -> exp.Expr:
+    return exp.RegexpLike(this=as_text(column).copy(), expression=sql.literal(pattern))
