@@ -86,3 +86,8 @@
     - '$PARAMETER "least"'
     - row_condition cannot be translated
     - 'rules.yaml:5: expect_column_mean_to_be_between: the kwarg "mostly"'
+- name: the mean of booleans is the share that are true
+  tables: {t: "SELECT unnest([true, false, NULL]) AS b"}
+  rules: |
+    - {dataset: t, check: {type: expect_column_mean_to_be_between, kwargs: {column: b, min_value: 0.5, max_value: 0.5}}}
+  expect: [{status: pass}]

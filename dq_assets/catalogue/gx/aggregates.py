@@ -14,7 +14,7 @@ from dq_assets.model import sql
 _METRICS = {
     "min": "MIN(:column)",
     "max": "MAX(:column)",
-    "mean": "AVG(:column)",
+    "mean": "AVG(CAST(:column AS DOUBLE))",  # GX takes the mean of booleans too
     "median": "MEDIAN(CAST(:column AS DOUBLE))",
     "sum": "SUM(:column)",
     "stdev": "STDDEV_SAMP(:column)",
