@@ -1,0 +1,36 @@
+"""Drafts a rule file from a table of the project, or from files."""
+
+import re
+from datetime import UTC
+from pathlib import Path
+
+from dq_assets.audit.planner import Planner
+from dq_assets.audit.suggest import suggest
+from dq_assets.catalogue.drafting import DraftedFile, draft_files
+from dq_assets.catalogue.importers.base import Imported
+from dq_assets.catalogue.settings import settings_path
+from dq_assets.engines import open_engine
+from dq_assets.model.clock import current_time
+from dq_assets.model.errors import DqError, Place
+from dq_assets.tables.files import open_data
+from dq_assets.workflows.session import open_existing
+from dq_assets.workflows.workspace import Workspace
+
+_FILE = re.compile(r"[/\\*]|\.(csv|tsv|parquet|jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
+
+
+def suggest_rules(table: str, data: str | None, root: Path) -> tuple[DraftedFile, list[str]]:
+    """The file, and the table's columns. With no `data`, `table` may itself be a path."""
+    if data is None and (_FILE.search(table) or Path(table).is_file()):
+        stems = (re.sub(r"\W+", "_", part.split(".")[0]).strip("_") for part in reversed(Path(table).parts))
+        table, data = next(filter(None, stems), "data"), table
+    in_project = settings_path(root) or (root / "rules").is_dir()
+    spec = Workspace(root).catalogue.find(table) if in_project else None
+    zone = spec.zone if spec else UTC
+    with open_engine("duckdb", zone) as engine:
+        rows = open_data(table, data, engine) if data else open_existing(Workspace(root), table).rows()
+        checks = suggest(rows, Planner(engine), current_time(None).astimezone(zone), spec.pii if spec else ())
+    files, left_out = draft_files([(Place(table), Imported([{"table": table, "checks": checks}]))])
+    if not files:
+        raise DqError(left_out[0].why)
+    return files[0], rows.schema.names

@@ -1,0 +1,31 @@
+"""What an importer is, and what it returns."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from dq_assets.model.errors import Place
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Something in the other tool's file that has no counterpart in what was written."""
+
+    place: Place
+    what: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Imported:
+    """Each of `tables` has a table file's keys. A check that is a `Map` keeps its line in later messages."""
+
+    tables: list[dict[str, Any]] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+
+
+class Importer(Protocol):
+    """A module that translates one tool's files, as `yaml_reader` reads them."""
+
+    def recognises(self, document: Any) -> bool: ...
+
+    def convert(self, document: Any, file: str, table: str | None) -> Imported: ...
