@@ -122,7 +122,10 @@ class Tolerated(Bounds, TableCheck):
         test, failing, rows = self.rule.test(scope), values["failing"], values["rows"]
         query = scope.rows.select(where=sql.all_of(test.judged, test.failing))
         value = Decimal(failing) * 100 / max(rows, 1) if self.percent else failing
-        return replace(judge_value(self, self._subject, value, scope, query), failing_rows=failing, checked_rows=rows)
+        verdict = judge_value(self, self._subject, value, scope, query)
+        allowed = self.describe("percent" if self.percent else "rows")
+        message = f"{self.rule.expected()} failed on {failing:,} of {rows:,} rows; expected {allowed}"
+        return replace(verdict, message=message, failing_rows=failing, checked_rows=rows)
 
 
 class Outside(TableCheck):

@@ -34,7 +34,8 @@ def contract_path(written: str, table_file: Path, base: Path) -> Path | None:
     projects = [folder.parent for folder in file.parents if folder.name == "rules"][:1]
     projects += [folder for folder in file.parents if settings_path(folder)][:1]
     candidates = (folder / written for folder in (file.parent, *projects, base))
-    return next((Path(os.path.realpath(path)) for path in candidates if os.path.isfile(path)), None)
+    # Unlike Path.is_file, this never raises, so an unreadable folder closes one table only.
+    return next((Path(os.path.realpath(path)) for path in candidates if os.path.isfile(path)), None)  # noqa: PTH113
 
 
 def join(links: Sequence[Link], settings: Settings) -> list[tuple[Link, ContractDraft | None, list[Problem]]]:
