@@ -18,7 +18,7 @@ from dq_assets.model.errors import DataError, DqError, Place, Problem, RuleError
 from dq_assets.model.relation import Relation
 from dq_assets.model.result import Report, Result, Status
 from dq_assets.model.table import Rule, Stage, TableSpec
-from dq_assets.tables.files import declared_types, open_data
+from dq_assets.tables.files import declarations, declared_types, open_data
 from dq_assets.tables.text_types import Misfit
 
 logger = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ class _GivenData:
         key, table = self._key(name), self._catalogue.find(name)
         if key not in self._names:
             raise DataError(f"no data was given for {name}, only for: {', '.join(self._data) or 'nothing'}; add it")
-        data, declared = self._data[self._names[key]], declared_types(table.rules if table else ())
+        data, declared = self._data[self._names[key]], declarations(table.rules if table else ())
         misfits = self._misfits[key] = []
         return open_data(self._catalogue.settings.canonical(name), data, engine, declared, misfits.append)
 

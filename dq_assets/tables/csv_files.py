@@ -24,18 +24,25 @@ def read_csv(name: str, paths: list[str], engine: Engine) -> TextRows:
     for path, layout in layouts.items():
         require_distinct_names(f"{name} in {path}", layout.names)
         alike[layout].append(path)
-    parts: list[exp.Expr] = [_cells(layout, files) for layout, files in alike.items()]
-    query = reduce(lambda top, rest: exp.Union(this=top, expression=rest, distinct=False, by_name=True), parts)
     try:
-        rows = engine.materialize(name, query)
-    except EngineError as error:
-        _explain_fault(layouts)
-        raise DataError(f"{paths[0]} cannot be read as CSV: {error}") from None
+        rows = engine.materialize(name, _all_cells(alike))
+    except EngineError:
+        _refuse_ragged_rows(layouts)
+        # Every row is whole, so the lenient reader loses nothing. It takes mixed line ends and lines of spaces.
+        try:
+            rows = engine.materialize(name, _all_cells(alike, strict_mode=False, null_padding=True, parallel=False))
+        except EngineError as error:
+            raise DataError(f"{paths[0]} cannot be read as CSV: {error}") from None
     semicolons = any(layout.delimiter == ";" for layout in alike)
     return TextRows(_without_empty_rows(rows, engine), partial(_locate, layouts), points_may_group=semicolons)
 
 
-def _cells(layout: Layout, paths: list[str]) -> exp.Select:
+def _all_cells(alike: dict[Layout, list[str]], **options: bool) -> exp.Expr:
+    parts: list[exp.Expr] = [_cells(layout, paths, options) for layout, paths in alike.items()]
+    return reduce(lambda top, rest: exp.Union(this=top, expression=rest, distinct=False, by_name=True), parts)
+
+
+def _cells(layout: Layout, paths: list[str], options: dict[str, bool]) -> exp.Select:
     text = [exp.PropertyEQ(this=sql.identifier(name), expression=sql.literal("VARCHAR")) for name in layout.names]
     source = reader_call(
         "read_csv",
@@ -45,6 +52,7 @@ def _cells(layout: Layout, paths: list[str]) -> exp.Select:
         delim=layout.delimiter,
         **({"skip": layout.lines_above} if layout.lines_above else {}),
         columns=sql.call("struct_pack", *text),
+        **options,
     )
     if not layout.padded:
         return sql.select(source=source)
@@ -55,20 +63,20 @@ def _cells(layout: Layout, paths: list[str]) -> exp.Select:
 def _without_empty_rows(rows: Relation, engine: Engine) -> Relation:
     """A spreadsheet writes `,,,` for an empty row. With one column, that is how a NULL is written, so it stays."""
     names = rows.schema.names
-    if len(names) == 1 or (rows.statistics and any(rows.statistics.column(name).nulls == 0 for name in names)):
+    if len(names) == 1:
         return rows
-    empty = sql.is_null(sql.call("coalesce", *map(sql.column, names)))
+    empty = sql.compare(sql.call("trim", sql.call("concat", *map(sql.column, names))), exp.EQ, sql.literal(""))
     if count := engine.run(rows.select(sql.count(empty))).column(0)[0].as_py():
         logger.warning("%s: rows in which every cell is empty were left out (%d)", rows.name, count)
         return engine.materialize(rows.name, rows.select(where=sql.negate(empty)))
     return rows
 
 
-def _explain_fault(layouts: dict[str, Layout]) -> None:
+def _refuse_ragged_rows(layouts: dict[str, Layout]) -> None:
     """DuckDB's own message quotes the row, so it says little once it is masked."""
     for path, layout in layouts.items():
         for line, cells in layout.records(path):
-            if cells and len(cells) != len(layout.header):
+            if (len(cells) > 1 or "".join(cells).strip()) and len(cells) != len(layout.header):
                 raise DataError(
                     f"{path}:{line}: the header has {len(layout.header)} cells and this row has {len(cells)}; "
                     f"complete or remove the row, and quote any cell that holds {layout.delimiter!r}"

@@ -3,13 +3,14 @@
 import glob
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from sqlglot import exp
 
 from dq_assets.checks.schema import Schema
+from dq_assets.checks.text import ForbiddenPattern, Length, Matches
 from dq_assets.engines.base import Engine
 from dq_assets.engines.footers import FooterStatistics
 from dq_assets.model import sql
@@ -21,7 +22,7 @@ from dq_assets.model.values import listing
 from dq_assets.tables.csv_files import read_csv
 from dq_assets.tables.frames import open_frame
 from dq_assets.tables.json_files import read_json
-from dq_assets.tables.text_types import Declarations, Misfit, with_types
+from dq_assets.tables.text_types import AS_TYPED, Declaration, Declarations, Misfit, with_types
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,12 @@ def declared_types(rules: Iterable[Rule]) -> dict[str, DeclaredType]:
     """What the schema rules declare, by column name in lower case."""
     schemas = [rule.check for rule in rules if isinstance(rule.check, Schema)]
     return {name.lower(): type_ for schema in schemas for name, type_ in schema.declared().items()}
+
+
+def declarations(rules: Sequence[Rule]) -> dict[str, Declaration]:
+    """How to read a text file for these rules."""
+    spelled = [rule.check.column for rule in rules if isinstance(rule.check, Length | Matches | ForbiddenPattern)]
+    return {**{name.lower(): AS_TYPED for name in spelled}, **declared_types(rules)}
 
 
 def _refuse(misfit: Misfit) -> None:

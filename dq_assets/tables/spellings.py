@@ -35,7 +35,8 @@ def _try_cast(value: exp.Expr, type_: pa.DataType) -> exp.Expr:
 
 def _as_iso(days: str, text: exp.Expr) -> exp.Expr:
     formats = [sql.literal(day + clock) for day in days.split("|") for clock in _CLOCK_FORMATS]
-    return sql.cast(sql.call("try_strptime", text, exp.Array(expressions=formats)), sql_type(pa.string()))
+    moment = sql.call("try_strptime", text, exp.Array(expressions=formats))
+    return _replaced(sql.cast(moment, sql_type(pa.string())), " 00:00:00", "")
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,8 @@ SPELLINGS = (
     ),
     Spelling(
         is_number,
-        r"[+-]?([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?(e[+-]?\d+)?",
-        lambda text: _replaced(_replaced(text, ".", ""), ",", "."),
+        r"[+-]?([1-9]\d{0,2}([.\xa0]\d{3})+|\d+)(,\d+)?(e[+-]?\d+)?",
+        lambda text: sql.call("translate", text, sql.literal(",.\xa0"), sql.literal(".")),
         "a decimal comma",
     ),
     Spelling(pa.types.is_boolean, "true|false|yes|no|[tfyn01]"),

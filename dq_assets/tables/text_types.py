@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 from sqlglot import exp
@@ -28,7 +28,11 @@ _FAMILY_CHOICES = {
     "timestamp": _TIMESTAMPS,
 }
 
-Declarations = Mapping[str, DeclaredType | pa.DataType]
+# For a column whose spelling a rule judges: it takes a type only if that spells each value as the file does.
+AS_TYPED = (pa.int64(), pa.date32())
+
+Declaration: TypeAlias = DeclaredType | pa.DataType | tuple[pa.DataType, ...]
+Declarations = Mapping[str, Declaration]
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,9 @@ class _Column:
     name: str
     declared: DeclaredType | pa.DataType | None
     choices: Sequence[pa.DataType]
-    # One of its values; None if it has none.
-    example: str | None = None
+    # Its least and greatest text, which show what spellings are worth trying.
+    examples: tuple[str, ...] = ()
+    values: int = 0
     markers: int = 0
     spelling: Spelling | None = None
     type: pa.DataType | None = None
@@ -75,6 +80,9 @@ class _Column:
         return sql.all_of(sql.not_null(self._text()), sql.is_null(spelling.standard(self._text())))
 
     def unfit(self, type_: pa.DataType) -> exp.Expr:
+        if self.choices is AS_TYPED:
+            again = sql.cast(exp.TryCast(this=sql.column(self.name), to=sql_type(type_)), sql_type(pa.string()))
+            return sql.compare(again, exp.NullSafeNEQ, sql.column(self.name))
         standard = self.spelling.standard(self._text()) if self.spelling else self._text()
         return sql.all_of(sql.not_null(self._text()), sql.negate(fits(standard, type_, declared=bool(self.declared))))
 
@@ -108,7 +116,7 @@ def with_types(source: TextRows, declared: Declarations, engine: Engine) -> tupl
     if values := {column.name: column.value() for column in columns if column.type is not None}:
         rows = engine.materialize(rows.name, _replacing(rows, values))
     # A column with no values has no type, so that a rule for any type can be asked of it.
-    if blank := {c.name: exp.Null() for c in columns if c.type is None and c.example is None and not c.markers}:
+    if blank := {c.name: exp.Null() for c in columns if c.type is None and not c.values and not c.markers}:
         schema = pa.schema([field.with_type(pa.null()) if field.name in blank else field for field in rows.schema])
         rows = Relation(rows.name, _replacing(rows, blank), schema)
     return rows, misfits
@@ -118,10 +126,13 @@ def _replacing(rows: Relation, values: Mapping[str, exp.Expr]) -> exp.Expr:
     return rows.select(exp.Star(replace=[sql.named(value, name) for name, value in values.items()]))
 
 
-def _choices(declared: DeclaredType | pa.DataType | None) -> Sequence[pa.DataType]:
+def _choices(declared: Declaration | None) -> Sequence[pa.DataType]:
     if isinstance(declared, DeclaredType):
         return _FAMILY_CHOICES.get(declared.family) or _choices(declared.arrow)
-    return _GUESSES if declared is None else [declared]
+    if isinstance(declared, tuple):
+        return declared
+    # A cast of text to a nested type could round what is inside it.
+    return _GUESSES if declared is None or pa.types.is_nested(declared) else [declared]
 
 
 @dataclass(frozen=True)
@@ -129,8 +140,10 @@ class _Typist:
     source: TextRows
     engine: Engine
 
-    def column(self, name: str, declared: DeclaredType | pa.DataType | None) -> _Column:
+    def column(self, name: str, declared: Declaration | None) -> _Column:
         choices = _choices(declared)
+        if choices is AS_TYPED:
+            return _Column(name, None, () if name in self.source.quoted else choices)
         if choices is not _GUESSES:
             return _Column(name, declared, choices)
         return _Column(name, None, [type_ for type_ in choices if is_moment(type_) or name not in self.source.quoted])
@@ -156,16 +169,19 @@ class _Typist:
 
     def _sampled(self, columns: list[_Column]) -> list[_Column]:
         found = self._scan(
-            [[exp.Min(this=c.text), exp.Count(this=c.text), exp.Count(this=sql.column(c.name))] for c in columns]
+            [
+                [exp.Min(this=c.text), exp.Max(this=c.text), exp.Count(this=c.text), exp.Count(this=sql.column(c.name))]
+                for c in columns
+            ]
         )
         return [
-            replace(column, example=example, markers=cells - values)
-            for column, (example, values, cells) in zip(columns, found, strict=True)
+            replace(column, examples=(least, most) if values else (), values=values, markers=cells - values)
+            for column, (least, most, values, cells) in zip(columns, found, strict=True)
         ]
 
     def _spelled(self, columns: list[_Column]) -> list[_Column]:
         tried = [
-            [s for s in SPELLINGS if any(map(s.suits, c.choices)) and (c.declared or s.resembles(c.example or ""))]
+            [s for s in SPELLINGS if any(map(s.suits, c.choices)) and (c.declared or any(map(s.resembles, c.examples)))]
             for c in columns
         ]
         missed = self._scan(
@@ -180,13 +196,22 @@ class _Typist:
         shown = {spellings[0].convention for spellings in fitting if len({s.convention for s in spellings}) == 1}
         chosen = []
         for column, found, spellings in zip(columns, counts, fitting, strict=True):
-            if spellings:
+            if column.choices is AS_TYPED:
+                chosen.append(replace(column, spelling=next(iter(spellings), None)))
+            elif spellings:
                 chosen.append(replace(column, spelling=self._unambiguous(column, spellings, shown)))
             elif column.declared and found:  # the nearest, so that the value that gets blamed is the odd one
                 chosen.append(replace(column, spelling=min(found, key=found.__getitem__)))
             else:
+                self._warn_if_nearly_typed(column, found)
                 chosen.append(column)
         return chosen
+
+    def _warn_if_nearly_typed(self, column: _Column, misses: Mapping[Spelling, int]) -> None:
+        nearest = min(misses, key=misses.__getitem__, default=None)
+        if nearest and nearest.suits is not pa.types.is_boolean and misses[nearest] * 2 < column.values:
+            place, shape = self._first(column, column.spelled_otherwise(nearest))
+            logger.warning('%s: a value like "%s" makes column "%s" text', place, shape, column.name)
 
     def _unambiguous(self, column: _Column, spellings: list[Spelling], shown: set[str | None]) -> Spelling:
         first, last = spellings[0], spellings[-1]

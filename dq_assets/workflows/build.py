@@ -18,7 +18,7 @@ from dq_assets.model.table import TableSpec
 from dq_assets.model.user_sql import UserSql, name_of, parse_sql
 from dq_assets.reports.stops import Stops
 from dq_assets.tables.base import Span
-from dq_assets.tables.files import declared_types, is_path, open_data
+from dq_assets.tables.files import declarations, declared_types, is_path, open_data
 from dq_assets.tables.frames import is_pandas
 from dq_assets.workflows import gate
 from dq_assets.workflows.session import Session, open_session
@@ -93,8 +93,9 @@ def offer(session: Session, data: Any, partition: Partition | None) -> Request:
         for name, type_ in declared_types(table.rules).items()
         if name not in stored or not type_.accepts(stored[name])
     }
-    rows = open_data(table.name, data, session.engine, {**stored, **changed})
-    typed = pa.schema([f.with_type(pa.string()) if pa.types.is_null(f.type) else f for f in rows.schema])
+    rows = open_data(table.name, data, session.engine, {**declarations(table.rules), **stored, **changed})
+    blank = {f.name: stored.get(f.name.lower(), pa.string()) for f in rows.schema if pa.types.is_null(f.type)}
+    typed = pa.schema([(f.name, blank.get(f.name, f.type)) for f in rows.schema])
     # Copied, so that what is published is what was audited.
     return Request(session.engine.materialize(rows.name, rows.project(typed).select()), table.write, partition)
 
