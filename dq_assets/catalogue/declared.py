@@ -4,15 +4,13 @@ import pyarrow as pa
 
 from dq_assets.checks.schema import Schema
 from dq_assets.model.table import TableSpec
+from dq_assets.tables.files import declared_types
 
 
 def declared_schema(table: TableSpec) -> pa.Schema | None:
     """A column with no one type has the null type. None if no rule names a column."""
-    fields: dict[str, pa.Field] = {}
-    for check in (rule.check for rule in table.rules if isinstance(rule.check, Schema)):
-        types = check.declared()
-        for name in check.columns:
-            type_ = types[name].arrow if name in types else None
-            if type_ is not None or name.lower() not in fields:
-                fields[name.lower()] = pa.field(name, pa.null() if type_ is None else type_)
-    return pa.schema(list(fields.values())) if fields else None
+    names = {
+        name.lower(): name for rule in table.rules if isinstance(rule.check, Schema) for name in rule.check.columns
+    }
+    types = {name: declared.arrow for name, declared in declared_types(table.rules).items() if declared.arrow}
+    return pa.schema([(name, types.get(key, pa.null())) for key, name in names.items()]) if names else None

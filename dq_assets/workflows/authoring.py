@@ -23,7 +23,9 @@ class Selection:
 
     def covers(self, place: Place) -> bool:
         if place.file not in self._covered:
-            self._covered[place.file] = not self.focus or _inside(self.project / place.file, self.focus)
+            path = self.project / place.file
+            # A file outside the roots, such as a linked contract, is part of whichever file names it.
+            self._covered[place.file] = not self.focus or _inside(path, self.focus) or not _inside(path, self.roots)
         return self._covered[place.file]
 
 

@@ -13,7 +13,7 @@ from dq_assets.engines import open_engine
 from dq_assets.model.errors import DqError
 from dq_assets.model.relation import Relation
 from dq_assets.model.types import find_field
-from dq_assets.tables.files import open_data
+from dq_assets.tables.files import declared_types, open_data
 from dq_assets.tables.frames import open_frame
 from dq_assets.workflows.workspace import LOCAL_CATALOG, existing_source
 
@@ -26,7 +26,7 @@ class KnownColumns:
         self._project, self._catalogue, self._settings = project, catalogue, catalogue.settings
         self._offline = offline
         self._has_lake = bool(self._settings.sources) or (project / LOCAL_CATALOG).is_file()
-        self._given = {self._key(name): _file_schema(name, path) for name, path in data.items()}
+        self._given = {self._key(name): _file_schema(name, path, catalogue) for name, path in data.items()}
         self._sources: dict[str, Source | None] = {}
         self._unreached: list[str] = []
         # Only tables that the lake answered for; None where it has no such table.
@@ -89,6 +89,7 @@ class KnownColumns:
         return self._sources[name]
 
 
-def _file_schema(table: str, path: str) -> pa.Schema:
+def _file_schema(table: str, path: str, catalogue: Catalogue) -> pa.Schema:
+    spec = catalogue.find(table)
     with open_engine("duckdb", UTC) as engine:
-        return open_data(table, path, engine).schema
+        return open_data(table, path, engine, declared_types(spec.rules if spec else ())).schema

@@ -98,3 +98,9 @@ def test_an_owner_from_a_pattern_is_reported_once_where_it_is_written(dq, tmp_pa
     files = {"rules/a.yaml": "table: a", "rules/b.yaml": "table: b", "rules/teams.yml": "teams: {ours: {}}"}
     write(tmp_path, {**files, "dq.yaml": "tables:\n  - {match: '*', owner: theirs}"})
     assert found(dq)[:2] == (1, [("dq.yaml", 2, "unknown-owner")])
+
+
+def test_a_linked_contract_is_linted_with_the_file_that_names_it(dq, tmp_path):
+    contract = "dataset: a\nversion: 1.0.0\nschema:\n  - {name: id, type: strnig}"
+    write(tmp_path, {"rules/a.yaml": "table: a\ncontract: ../contracts/a.yaml", "contracts/a.yaml": contract})
+    assert found(dq, "rules/a.yaml")[:2] == (1, [("contracts/a.yaml", 4, "invalid")])
