@@ -74,6 +74,8 @@ def _outline(column: Column) -> dict[str, exp.Expr]:
     wanted = {"present": sql.count(sql.negate(sql.any_of(sql.is_null(value), column.is_nan)))}
     if column.is_float:
         wanted["nans"] = sql.count(column.is_nan)
+    if column.type == pa.uuid():  # it may be a key, but is no text to the engine
+        return wanted | {"about_distinct": exp.ApproxDistinct(this=value.copy())}
     if is_number(column.type) or is_text(column.type) or is_moment(column.type):
         wanted |= {"least": sql.call("min", value), "greatest": sql.call("max", value)}
         wanted["about_distinct"] = exp.ApproxDistinct(this=value.copy())
@@ -99,10 +101,13 @@ def _measured(
 ) -> list[ColumnProfile]:
     measures = [{name: Aggregate(rows, value) for name, value in asked.items()} for asked in wanted]
     values = planner.measure(measure for asked in measures for measure in asked.values())
-    for value in values.values():
-        if isinstance(value, DataError):
-            raise value
-    return [
-        replace(found, **{name: values[measure] for name, measure in asked.items()})
-        for found, asked in zip(columns, measures, strict=True)
-    ]
+    measured = []
+    for found, asked in zip(columns, measures, strict=True):
+        facts = {name: values[measure] for name, measure in asked.items()}
+        if isinstance(facts.get("present"), DataError):
+            raise facts["present"]
+        # A fact that cannot be had, such as a date after the year 9999, only means fewer rules.
+        measured.append(
+            replace(found, **{name: fact for name, fact in facts.items() if not isinstance(fact, DataError)})
+        )
+    return measured

@@ -78,6 +78,8 @@ def suggest(rows: Relation, planner: Planner, now: datetime, pii: Collection[str
     for found in (found for found in columns if found.present):
         if found is not key and found.distinct == found.present >= ENOUGH_FOR_ANY_KEY:
             drafts.append({"unique": found.column.name, "reason": f"All {found.present:,} values differ."})
+        if found.least is None or found.greatest is None:
+            continue
         if is_number(found.column.type):
             drafts += _range(found)
         elif is_moment(found.column.type):

@@ -1,6 +1,7 @@
 import json
 from datetime import date, timedelta
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -75,3 +76,12 @@ def test_an_empty_table_is_refused(dq, tmp_path):
     pq.write_table(orders(0, 1)[:0], tmp_path / "empty.parquet")
     code, _, error = dq("suggest", "orders", "--data", "empty.parquet")
     assert (code, "no rows" in error) == (2, True)
+
+
+def test_unusual_types_give_rules_that_hold(dq, tmp_path):
+    duckdb.sql("""
+        SELECT uuid() AS id, NULL::INT AS n, 'infinity'::DATE AS day, 'nan'::DOUBLE AS f, {'x': 1} AS s, '' AS e,
+               TIMESTAMP_NS '2020-01-01 00:00:00.123456789' AS ns, 1.5::DECIMAL(9, 2) AS "a b" FROM range(300)
+    """).write_parquet(str(tmp_path / "orders.parquet"))
+    assert dq("suggest", "orders.parquet", "--out", "rules")[0] == 0
+    assert broken(tmp_path / "rules", tmp_path / "orders.parquet") == []
