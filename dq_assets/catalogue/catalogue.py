@@ -18,6 +18,9 @@ class Catalogue:
     # By the table that they close; under None, those of a file that could be about any table.
     problems: Mapping[str | None, list[Problem]] = field(default_factory=dict)
 
+    # The contract datasets that each table links to, in lower case.
+    datasets: Mapping[str, set[str]] = field(default_factory=dict)
+
     def __iter__(self) -> Iterator[TableSpec]:
         return iter(self.tables.values())
 

@@ -9,7 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from pydantic_core import core_schema
 
 from dq_assets.catalogue.options import RuleOptions, TableOptions
-from dq_assets.catalogue.table_file import _Head
+from dq_assets.catalogue.table_file import Head
 from dq_assets.checks import registry
 from dq_assets.model.check import Check, RowCheck
 from dq_assets.model.severity import Severity
@@ -139,7 +139,7 @@ def _entry() -> Json:
 
 def table_keys() -> type[BaseModel]:
     """Every key of a table file but `checks`."""
-    return create_model("TableKeys", __base__=(TableOptions, _Head))
+    return create_model("TableKeys", __base__=(TableOptions, Head))
 
 
 def rule_file_schema() -> Json:

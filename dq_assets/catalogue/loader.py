@@ -10,11 +10,11 @@ from pathlib import Path
 
 from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.catalogue.contracts.applying import ContractDraft, LinkedDraft
-from dq_assets.catalogue.contracts.linking import Link, LinkedCatalogue, contract_path, join, with_contracts_last
+from dq_assets.catalogue.contracts.linking import Link, contract_path, join, with_contracts_last
 from dq_assets.catalogue.contracts.reading import objects_named
 from dq_assets.catalogue.drafts import TableDraft
 from dq_assets.catalogue.resolve import resolve_table
-from dq_assets.catalogue.settings import Settings
+from dq_assets.catalogue.settings import Settings, root_domain
 from dq_assets.catalogue.shapes import read_document
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import parse_yaml, read_bytes
@@ -52,7 +52,7 @@ def rule_files(roots: Sequence[Path], base: Path) -> list[RuleFile]:
                 stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
             below = path.parts[len(root.parts) : -1]
             shown = str(path).removeprefix(f"{base}{os.sep}")
-            files[path] = RuleFile(path, shown, below[0] if below else None, stamp)
+            files[path] = RuleFile(path, shown, below[0] if below else root_domain(root, base), stamp)
     return list(files.values())
 
 
@@ -173,7 +173,7 @@ class CatalogueLoader:
             tables[key], found = resolve_table(parts, folders.get(key), self._settings)
             if found:
                 problems[key] += found
-        return LinkedCatalogue(self._settings, tables, dict(problems), datasets=dict(datasets))
+        return Catalogue(self._settings, tables, dict(problems), datasets=dict(datasets))
 
 
 def _linking(files: list[RuleFile], contents: dict[RuleFile, _Content]) -> list[tuple[RuleFile, LinkedDraft]]:

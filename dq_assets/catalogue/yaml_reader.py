@@ -1,5 +1,6 @@
 """YAML with line numbers. Scalars stay text as typed, so `NO` and `010` are never reinterpreted."""
 
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ MAX_DEPTH = 50
 MAX_VALUES = 500_000  # after aliases are expanded
 MAX_EXPANDED_CHARACTERS = 20_000_000
 _NULLS = {"", "~", "null", "Null", "NULL"}
+_ESCAPED_PAIR = re.compile(rb"(?i)\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})")
 
 
 class Map(dict[str, Any]):
@@ -164,4 +166,9 @@ def read_bytes(path: Path, file: str) -> bytes:
 
 
 def read_yaml(path: Path, file: str) -> list[Any]:
-    return parse_yaml(read_bytes(path, file), file)
+    content = read_bytes(path, file)
+    if path.suffix.lower() == ".json":  # JSON escapes a character beyond U+FFFF as a pair, which YAML does not know
+        content = _ESCAPED_PAIR.sub(
+            lambda match: json.loads(b'"%s"' % match[1]).encode() if match[1] else match[0], content
+        )
+    return parse_yaml(content, file)

@@ -3,6 +3,7 @@
 from pydantic import AliasChoices, Field
 from sqlglot import exp
 
+from dq_assets.checks.text import as_text
 from dq_assets.model import sql
 from dq_assets.model.check import RowCheck, RowTest
 from dq_assets.model.scope import Scope
@@ -44,5 +45,5 @@ class NotBlank(RowCheck):
         columns = scope.rows.columns(self.columns)
         # Not TRIM: engines disagree on what it removes.
         white = sql.literal(r"\A[\s\x0B\x85\p{Z}]*\z")
-        blank = [exp.RegexpLike(this=c.sql.copy(), expression=white.copy()) for c in columns if is_text(c.type)]
+        blank = [exp.RegexpLike(this=as_text(c), expression=white.copy()) for c in columns if is_text(c.type)]
         return RowTest(sql.any_of(*(column.is_missing for column in columns), *blank), columns=columns)

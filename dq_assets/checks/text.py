@@ -30,9 +30,13 @@ FORMATS = {
 
 def as_text(column: Column) -> exp.Expr:
     """Only for types that every engine spells the same way."""
-    if is_text(column.type):
-        return column.sql
-    if is_exact_number(column.type) or pa.types.is_date(column.type) or pa.types.is_null(column.type):
+    # Text is cast too, at no cost: an engine reports a UUID column as text, and has no text functions for it.
+    if (
+        is_text(column.type)
+        or is_exact_number(column.type)
+        or pa.types.is_date(column.type)
+        or pa.types.is_null(column.type)
+    ):
         return sql.cast(column.sql, sql_type(pa.string()))
     raise DataError(f'"{column.name}" is {type_name(column.type)}, not text; use range or expression for it')
 

@@ -1,5 +1,6 @@
 """The `dq` command. Each command imports what it needs when it runs, so that the rest costs nothing."""
 
+import io
 import sys
 
 import typer
@@ -20,6 +21,8 @@ for group in (setup, checking, authoring, importing, contracts, inspecting, gate
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks a character must not end the command
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="dq")
     except DqError as error:

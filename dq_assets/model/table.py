@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from dq_assets.model.check import Check, Dimension, Extent, RowCheck, TableCheck
 from dq_assets.model.errors import DataError, Place
+from dq_assets.model.examples import Examples
 from dq_assets.model.partition import Partition, Partitioning
 from dq_assets.model.severity import Severity
 from dq_assets.model.user_sql import UserSql
@@ -63,7 +64,7 @@ class Rule:
     is_default: bool = False
     # A promise about deliveries, which a sample cannot keep or break.
     service_level: bool = False
-    examples: Any = None
+    examples: Examples | None = None
 
     @property
     def is_row_rule(self) -> bool:

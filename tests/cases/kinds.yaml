@@ -129,3 +129,13 @@
     - {status: error}
     - {status: error}
     - {status: pass}
+
+- name: a UUID column is text to the rules
+  tables: {t: "SELECT uuid() AS id"}
+  rules: |
+    table: t
+    checks:
+      - matches: {column: id, format: uuid}
+      - length: {column: id, min: 36}
+      - not_blank: id
+  expect: [{status: pass}, {status: pass}, {status: pass}]

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 
 from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.catalogue.contracts.contract import Contract
-from dq_assets.catalogue.contracts.linking import LinkedCatalogue
 from dq_assets.model.table import Consumer
 
 
@@ -15,7 +14,7 @@ def consumers_of(versions: Sequence[Contract], catalogue: Catalogue | None, chan
     found = [consumer for dataset in datasets for consumer in dataset.options.consumers or ()]
     if catalogue:
         names = {catalogue.settings.canonical(name).lower() for name in wanted}
-        linked = catalogue.datasets if isinstance(catalogue, LinkedCatalogue) else {}
+        linked = catalogue.datasets
         bound = [
             table.name for key, table in catalogue.tables.items() if key in names or wanted & linked.get(key, set())
         ]

@@ -2,11 +2,10 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.catalogue.contracts.applying import ContractDraft, LinkedDraft, apply, linked_dataset
 from dq_assets.catalogue.drafts import TableDraft
 from dq_assets.catalogue.settings import Settings, settings_path
@@ -20,12 +19,6 @@ class Link:
     path: str | None
     offered: Sequence[TableDraft] = ()
     problems: Sequence[Problem] = ()
-
-
-@dataclass(frozen=True)
-class LinkedCatalogue(Catalogue):
-    # For each table with `contract:`, the datasets that it is bound by. All names are in lower case.
-    datasets: Mapping[str, set[str]] = field(default_factory=dict)
 
 
 def contract_path(written: str, table_file: Path, base: Path) -> Path | None:
