@@ -29,9 +29,11 @@ def print_report(report: Report) -> None:
             say(f"{result.id}: {result.message}")
             for line in sample_lines(result):
                 say(f"  {line}")
-            if result.query:
-                say(f"  query: {result.query if len(result.query) <= _MAX_QUERY else 'see --format json'}")
+            if 0 < len(result.query or "") <= _MAX_QUERY:
+                say(f"  query: {result.query}")
             say()
+    if any(result.status is Status.FAIL and len(result.query or "") > _MAX_QUERY for result in report):
+        say("--format json has the query that reproduces each failure.")
     counts = Counter(result.status for result in report)
     summary = ", ".join(f"{counts[status]} {word}" for status, word in _SUMMARY.items() if counts[status])
     if counts[Status.FAIL] and not report.exit_code:

@@ -149,16 +149,17 @@ class _Typist:
         return _Column(name, None, [type_ for type_ in choices if is_moment(type_) or name not in self.source.quoted])
 
     def typed(self, columns: list[_Column]) -> list[_Column]:
-        """Three scans, however many columns there are: for an example, for the spelling, and for the type."""
+        """All columns share each scan: one for examples, one for the spelling, and one for each type tried."""
         columns = self._spelled(self._sampled(columns))
-        tried = [
-            [type_ for type_ in c.choices if c.declared or (c.spelling and c.spelling.suits(type_))] for c in columns
-        ]
-        unfit = self._scan([[sql.count(c.unfit(t)) for t in types] for c, types in zip(columns, tried, strict=True)])
-        return [
-            replace(column, type=types[counts.index(0)]) if 0 in counts else column
-            for column, types, counts in zip(columns, tried, unfit, strict=True)
-        ]
+        untried = {
+            c.name: [type_ for type_ in c.choices if c.declared or (c.spelling and c.spelling.suits(type_))]
+            for c in columns
+        }
+        found: dict[str, pa.DataType] = {}
+        while trying := [(c, untried[c.name].pop(0)) for c in columns if untried[c.name] and c.name not in found]:
+            unfit = self._scan([[sql.count(column.unfit(type_))] for column, type_ in trying])
+            found |= {column.name: type_ for (column, type_), [count] in zip(trying, unfit, strict=True) if not count}
+        return [replace(column, type=found.get(column.name)) for column in columns]
 
     def misfit(self, column: _Column) -> Misfit:
         place, shape = self._first(column, column.unfit(column.choices[-1]))
