@@ -13,7 +13,9 @@ import duckdb
 
 import dq_assets
 
-REQUIRED = "orderkey partkey suppkey linenumber quantity extendedprice discount tax returnflag shipdate shipmode comment"
+REQUIRED = (
+    "orderkey partkey suppkey linenumber quantity extendedprice discount tax returnflag shipdate shipmode comment"
+)
 BROKEN_WHEN = [
     *(f"l_{column} IS NULL" for column in REQUIRED.split()),
     "l_quantity NOT BETWEEN 1 AND 50",

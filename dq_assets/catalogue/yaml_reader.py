@@ -16,6 +16,12 @@ MAX_DEPTH = 50
 MAX_VALUES = 500_000  # after aliases are expanded
 MAX_EXPANDED_CHARACTERS = 20_000_000
 _NULLS = {"", "~", "null", "Null", "NULL"}
+_USUAL_SLIPS = (
+    (rb"^ *\t", "indent with spaces, not tabs"),
+    (rb"\xc2\xa0", "replace the non-breaking space with a plain one"),
+    (rb"^```", "remove the ``` lines around it"),
+    (rb"", "check the indentation, and quote text that holds : # or {"),
+)
 _ESCAPED_PAIR = re.compile(rb"(?i)\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})")
 
 
@@ -143,8 +149,8 @@ def parse_yaml(content: bytes, file: str) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line = mark.line + 1 if mark else 1
-        tabbed = re.match(rb" *\t", b"".join(content.splitlines()[line - 1 : line]))
-        fix = "indent with spaces, not tabs" if tabbed else "check the indentation, and quote text that holds : # or {"
+        near = b"\n".join(content.splitlines()[max(line - 2, 0) : line])
+        fix = next(advice for sign, advice in _USUAL_SLIPS if re.search(sign, near, re.MULTILINE))
         raise RuleError([Problem(Place(file, line), f"not valid YAML: {error.problem}; {fix}")]) from None
     except yaml.reader.ReaderError as error:
         place = Place(file, content.count(b"\n", 0, error.position) + 1)

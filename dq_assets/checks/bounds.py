@@ -2,7 +2,7 @@
 
 import operator
 from contextlib import suppress
-from datetime import date, tzinfo
+from datetime import date, datetime, time, tzinfo
 from decimal import Decimal
 from typing import Any, Self
 
@@ -74,5 +74,16 @@ def _past(value: Any, bound: str, zone: tzinfo, compare: Any) -> bool:
         with suppress(ValueError):
             parse_number(bound)
             raise DataError(f'the result is text; cast it to a number, or quote "{bound}" to compare as text')
-    type_ = pa.int64() if isinstance(value, int | Decimal) and not isinstance(value, bool) else pa.scalar(value).type
-    return bool(compare(value, read_as(bound, type_, zone)))
+    return bool(compare(value, read_as(bound, _type_of(value), zone)))
+
+
+def _type_of(value: object) -> pa.DataType:
+    """Not pa.scalar, which imports pandas."""
+    if isinstance(value, datetime):
+        return pa.timestamp("us", "UTC" if value.tzinfo else None)
+    exact = pa.int64()  # any exact number is compared as it is
+    known = {bool: pa.bool_(), int: exact, Decimal: exact, float: pa.float64(), str: pa.string()}
+    known |= {date: pa.date32(), time: pa.time64("us")}
+    if type(value) not in known:
+        raise DataError(f"the result is a {type(value).__name__}; make it a number, a date or text")
+    return known[type(value)]

@@ -46,7 +46,7 @@ def portable_regex(pattern: str) -> str:
     if re.search(r"\[:\^?[a-z]+:\]", pattern):
         raise ValueError(r"classes like [[:alpha:]] differ between engines; write [A-Za-z] or \p{L}")
     try:
-        pc.match_substring_regex(pa.array([""]), pattern)
+        pc.match_substring_regex(pa.nulls(1, pa.string()), pattern)
     except pa.ArrowInvalid as error:
         raise ValueError(f"{error}; RE2 syntax is accepted, which has no look-around or back-references") from None
     return pattern

@@ -34,13 +34,13 @@ def lint(
     format_: AsFormat = Format.TABLE,
 ) -> None:
     """Find every mistake in the rules, with its file and line. Exits with 1 on an error, and 0 on warnings alone."""
-    from dq_assets.cli.checking import _by_table
+    from dq_assets.cli.checking import data_by_table
     from dq_assets.cli.findings import print_lint
     from dq_assets.cli.output import progress
     from dq_assets.model.clock import current_time
     from dq_assets.workflows.lint import lint as run
 
-    project, given = _project(root, rules), _by_table(data) or {}
+    project, given = _project(root, rules), data_by_table(data) or {}
     with progress("Linting") as working_on:
         report = run(project, rules or [], given, current_time(None), offline=offline, progress=working_on)
     print_lint(report, format_)

@@ -58,7 +58,7 @@ def check(
     with progress("Checking") as working_on:
         report = run(
             rules,
-            _by_table(data),
+            data_by_table(data),
             partition,
             _moment(now),
             engine,
@@ -83,7 +83,7 @@ def _moment(text: str | None) -> datetime | None:
         raise DqError(f'--now "{text}": expected a time like 2026-05-04T06:30 or 2026-05-04T08:30+02:00') from None
 
 
-def _by_table(pairs: list[str] | None) -> dict[str, str] | None:
+def data_by_table(pairs: list[str] | None) -> dict[str, str] | None:
     given: dict[str, str] = {}
     for pair in pairs or ():
         table, _, path = pair.partition("=")

@@ -26,6 +26,7 @@ from dq_assets.model.relation import (
     Frame,
     ParquetFiles,
     Relation,
+    RowFunction,
     Stream,
     attachment,
     fresh_name,
@@ -51,6 +52,7 @@ class DuckDBEngine:
     def __init__(self, zone: tzinfo, show_values: bool) -> None:
         self._show_values = show_values
         self._folder = TemporaryDirectory(prefix="dq-")
+        self._function_error: DataError | None = None
         self._attached: set[Attachment] = set()
         self._connection = duckdb.connect(
             config={
@@ -97,7 +99,7 @@ class DuckDBEngine:
         return str(Path(self._folder.name, f"{fresh_name()}.parquet"))
 
     def _prepare(self, query: exp.Expr) -> str:
-        for node in query.find_all(exp.Table):
+        for node in query.find_all(exp.Table, exp.Anonymous):
             source = attachment(node)
             if source is not None and source not in self._attached:
                 self._attach(node.name, source)
@@ -108,6 +110,9 @@ class DuckDBEngine:
         match source:
             case Frame():
                 self._connection.register(name, source.table)
+                return
+            case RowFunction():
+                self._create_function(name, source)
                 return
             case Derived():
                 rows = self._prepare(source.query)
@@ -124,6 +129,19 @@ class DuckDBEngine:
                 raise EngineError(f"DuckDB cannot read {type(source).__name__}")
         self._connection.execute(f"CREATE TEMP VIEW {name} AS {rows}")
 
+    def _create_function(self, name: str, function: RowFunction) -> None:
+        def accepts(rows: pa.ChunkedArray) -> pa.Array:
+            try:
+                return function.accepts(pa.RecordBatch.from_struct_array(rows.combine_chunks()))
+            except DataError as error:
+                self._function_error = error  # DuckDB keeps only its text, which would then be masked
+                raise
+
+        members = pa.struct([(column.name, column.type) for column in function.columns])
+        row_type = self._connection.sqltype(sql_type(members).sql("duckdb"))
+        boolean = self._connection.sqltype("BOOLEAN")
+        self._connection.create_function(name, accepts, [row_type], boolean, type="arrow", null_handling="special")  # type: ignore[call-overload]
+
     @contextmanager
     def _errors(self, query: exp.Expr) -> Iterator[None]:
         try:
@@ -133,6 +151,9 @@ class DuckDBEngine:
         except DataError:
             raise
         except (duckdb.Error, pa.ArrowException, OSError) as error:
+            raised, self._function_error = self._function_error, None
+            if raised:
+                raise raised from None
             message = re.split(r"\n+LINE \d+:|\n\s*Candidate functions", str(error))[0]
             if not (self._show_values or isinstance(error, (*_VALUE_FREE, FileNotFoundError, PermissionError))):
                 message = masked_error(message, query, self._paths())

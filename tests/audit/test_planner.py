@@ -58,8 +58,19 @@ def test_results_equal_a_plain_reading(tmp_path_factory, rows, parents, bound, s
 @pytest.mark.parametrize(
     ("checks", "scans"),
     [
-        (["not_null: a", "range: {column: a, min: 0}", "row_count: {min: 1}", "aggregate: {metric: MAX(a), min: 0}"], 0),
-        (["not_null: f", "length: {column: s, max: 9}", "{expression: a < 9, where: f > 0}", "aggregate: {metric: SUM(a), min: 0}"], 1),
+        (
+            ["not_null: a", "range: {column: a, min: 0}", "row_count: {min: 1}", "aggregate: {metric: MAX(a), min: 0}"],
+            0,
+        ),
+        (
+            [
+                "not_null: f",
+                "length: {column: s, max: 9}",
+                "{expression: a < 9, where: f > 0}",
+                "aggregate: {metric: SUM(a), min: 0}",
+            ],
+            1,
+        ),
     ],
 )
 def test_statistics_settle_what_they_can_and_the_rest_share_one_scan(tmp_path, monkeypatch, checks, scans):
