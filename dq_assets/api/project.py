@@ -1,21 +1,24 @@
 """`dq_assets.Project`: the gate and its records, from any job, with or without Dagster."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from dq_assets.model.batch import Batch, BatchState, Health, Outcome
+from dq_assets.model.batch import Batch, Health, Outcome
 from dq_assets.model.drift import Change
 from dq_assets.model.errors import BlockedError, DataError
 from dq_assets.model.result import Report
 from dq_assets.reports.status import statuses
 from dq_assets.reports.stops import Stops
 from dq_assets.workflows import batch_rows, build, gate, overrides, quarantine
+from dq_assets.workflows.discovery import Discovery, discover, retire
 from dq_assets.workflows.rollback import Rollback, rollback
 from dq_assets.workflows.session import open_existing, open_session
+from dq_assets.workflows.watch import catch_up, watch
 from dq_assets.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -55,6 +58,10 @@ class Project:
         """Put a frame or files through the gate. A hold is an outcome, not an exception."""
         workspace = self.workspace
         spec = workspace.catalogue.usable(table)
+        if not spec.is_described:
+            raise DataError(
+                f'{spec.name} is written by someone else; to write it from here, add a file with "table: {spec.name}"'
+            )
         named = spec.partition(partition)
         key = None if idempotency_key is None else str(idempotency_key)
         if key is not None and not key.strip():  # an unset variable would make every later batch a retry of the first
@@ -65,6 +72,23 @@ class Project:
     def build(self, table: str, partition: date | str | None = None, *, now: datetime | None = None) -> Outcome:
         """Run a table's `query:` through the gate. Raises BlockedError while an input is held."""
         return build.build(self.workspace, table, partition, now=now)
+
+    def watch(self, now: datetime | None = None, tables: Sequence[str] | None = None) -> list[Report]:
+        """One pass of what the sensors do: find new tables, audit new commits, and judge freshness where it is due.
+
+        Returns a report for each table with news. Raises DataError, after the others, if a source cannot be asked.
+        """
+        done = watch(self.workspace, now, only=tables)
+        if done.faults:
+            raise DataError("; ".join(done.faults.values()))
+        return [outcome.report for outcome in done.outcomes]
+
+    def discover(self) -> Discovery:
+        """Record every table of each source in the file that definitions load."""
+        return discover(self.workspace)
+
+    def retire(self, table: str, reason: str, by: str | None = None) -> None:
+        retire(self.workspace, table, reason, by)
 
     def read(self, table: str) -> pa.Table:
         """What consumers see."""
@@ -93,6 +117,7 @@ class Project:
     def require_healthy(self, table: str, partition: date | str | None = None) -> None:
         """Raise BlockedError while the table, or just this partition of it, is blocked."""
         workspace = self.workspace
+        catch_up(workspace, table)  # the caller reads the newest version, so that is the one to judge
         spec = workspace.catalogue.known(table)
         with workspace.store.read() as records:
             stops = Stops(workspace.catalogue, records.holds.open(spec.name))
@@ -103,9 +128,8 @@ class Project:
     def batches(self, table: str | None = None, limit: int | None = None) -> list[Batch]:
         """Newest first."""
         workspace = self.workspace
-        shown = [state for state in BatchState if state is not BatchState.ABANDONED]
         with workspace.store.read() as records:
-            return records.batches.of(table and workspace.catalogue.known(table).name, *shown, limit=limit)
+            return records.batches.listed(table and workspace.catalogue.known(table).name, limit)
 
     def report(self, batch_id: str) -> Report:
         workspace = self.workspace

@@ -1,5 +1,7 @@
 """Which partitions some rows lie in."""
 
+from collections import Counter
+
 from dq_assets.audit.planner import Planner
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
@@ -15,6 +17,8 @@ def partitions_of(rows: Relation, table: TableSpec, planner: Planner) -> tuple[P
     """Oldest first. Rows with NULL in the partition column lie in none."""
     if table.partition_by is None:
         return ()
+    if (counted := rows_by_partition(rows, table)) is not None:
+        return tuple(sorted(counted))
     start = table.partition_by.start_of(rows)
     found = planner.value(Rows(rows.select(start, where=sql.not_null(start)).distinct(), MAX_PARTITIONS + 1))
     if found.num_rows > MAX_PARTITIONS:
@@ -27,3 +31,21 @@ def partitions_of(rows: Relation, table: TableSpec, planner: Planner) -> tuple[P
         raise DataError(
             f'"{table.partition_by.column}" of {table.name} holds a date at or beyond the years 1 and 9999; correct it'
         ) from None
+
+
+def rows_by_partition(rows: Relation, table: TableSpec) -> Counter[Partition] | None:
+    """From statistics alone. None unless they show that each file lies in one partition."""
+    by = table.partition_by
+    if by is None or rows.statistics is None or (column := by.column_of(rows)).name not in rows.schema.names:
+        return None
+    counted: Counter[Partition] = Counter()
+    for count, part in rows.statistics.parts(column.name):
+        if count == part.nulls or not count:
+            continue
+        if part.min is None or part.nulls is None or not 1 < part.min.year <= part.max.year < 9999:
+            return None
+        first, last = (Partition.containing(moment, by.grain, table.zone) for moment in (part.min, part.max))
+        if first != last:
+            return None
+        counted[first] += count - part.nulls
+    return counted

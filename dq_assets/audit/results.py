@@ -18,6 +18,8 @@ def to_result(judged: Sequence[tuple[Scope, Verdict]], *, show_values: bool) -> 
     scope, verdict = max(judged, key=lambda pair: list(Status).index(pair[1].status))
     rule, table = scope.rule, scope.table
     partitions = {partition.key: one.status for part, one in judged for partition in part.partitions}
+    if len(judged) == 1 and verdict.failing_partitions is not None:
+        partitions = dict.fromkeys(partitions, Status.PASS) | dict.fromkeys(verdict.failing_partitions, verdict.status)
     if len(judged) > 1:
         verdict = _summed(verdict, scope, [one for _, one in judged])
     about_table = isinstance(rule.check, TableCheck) and rule.check.about_whole_table
@@ -35,6 +37,8 @@ def to_result(judged: Sequence[tuple[Scope, Verdict]], *, show_values: bool) -> 
         query=_reproducing(verdict.query),
         sample=[_shown(row, verdict, scope, show_values) for row in verdict.sample[:SAMPLE_ROWS]],
         details=verdict.details,
+        scope="write" if isinstance(rule.check, TableCheck) and rule.check.judges_write else scope.subject.extent(rule),
+        holds_until=verdict.holds_until.isoformat() if verdict.holds_until else None,
         partitions={} if about_table else partitions,
     )
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +12,14 @@ from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.catalogue.contracts.applying import ContractDraft, LinkedDraft
 from dq_assets.catalogue.contracts.linking import Link, contract_path, join, with_contracts_last
 from dq_assets.catalogue.contracts.reading import objects_named
+from dq_assets.catalogue.discovery import DISCOVERED_FILE
 from dq_assets.catalogue.drafts import TableDraft
 from dq_assets.catalogue.resolve import resolve_table
 from dq_assets.catalogue.settings import Settings, root_domain
 from dq_assets.catalogue.shapes import read_document
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import parse_yaml, read_bytes
+from dq_assets.model.discovered import Discovered
 from dq_assets.model.errors import Place, Problem, RuleError
 from dq_assets.model.values import table_name
 
@@ -84,18 +86,21 @@ class CatalogueLoader:
         # The file that each `contract:` names, in the order of `_linking`.
         self._contracts: list[RuleFile | None] = []
         self._declared: list[TableDraft] = []
+        self._discovered: Mapping[str, Discovered] = {}
         self._catalogue: Catalogue | None = None
 
-    def load(self, declared: Sequence[TableDraft] = ()) -> Catalogue:
-        """`declared` are tables that code, and no file, describes."""
+    def load(
+        self, declared: Sequence[TableDraft] = (), discovered: Mapping[str, Discovered] | None = None
+    ) -> Catalogue:
+        """`declared` are tables that code describes; `discovered` those of the sources, by name in lower case."""
         files = rule_files(self._roots, self._base)
         contents = {file: self._contents.get(file) or self._read(file) for file in files}
         contracts = [self._contract_file(file, draft) for file, draft in _linking(files, contents)]
         for file in filter(None, contracts):
             contents[file] = contents.get(file) or self._contents.get(file) or self._read(file)
-        given = (files, contracts, list(declared))
-        if self._catalogue is None or given != (self._files, self._contracts, self._declared):
-            self._files, self._contracts, self._declared = given
+        given = (files, contracts, list(declared), discovered or {})
+        if self._catalogue is None or given != (self._files, self._contracts, self._declared, self._discovered):
+            self._files, self._contracts, self._declared, self._discovered = given
             self._contents = contents
             self._catalogue = self._merge()
         return self._catalogue
@@ -167,10 +172,12 @@ class CatalogueLoader:
                     problems[closed] += found
         for draft in self._declared:
             drafts[self._key(draft)].append(draft)
+        for key, table in self._discovered.items():
+            drafts[key] = drafts[key] or [TableDraft(table.name, Place(DISCOVERED_FILE))]
         tables = {}
         for key in dict.fromkeys([*folders, *drafts]):
             parts = with_contracts_last(drafts[key], self._settings)
-            tables[key], found = resolve_table(parts, folders.get(key), self._settings)
+            tables[key], found = resolve_table(parts, folders.get(key), self._settings, self._discovered.get(key))
             if found:
                 problems[key] += found
         return Catalogue(self._settings, tables, dict(problems), datasets=dict(datasets))

@@ -9,25 +9,35 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from dq_assets.catalogue import tiers
+from dq_assets.catalogue.discovery import DISCOVERED_FILE, options_of
 from dq_assets.catalogue.drafts import RuleDraft, TableDraft
 from dq_assets.catalogue.options import Write
 from dq_assets.catalogue.settings import Settings
 from dq_assets.checks.keys import PrimaryKey
+from dq_assets.model.discovered import Discovered
 from dq_assets.model.errors import Problem
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import Dependency, Rule, TableSpec
 
 
 def resolve_table(
-    drafts: Sequence[TableDraft], folder: str | None, settings: Settings
+    drafts: Sequence[TableDraft], folder: str | None, settings: Settings, found: Discovered | None = None
 ) -> tuple[TableSpec, list[Problem]]:
     name = settings.canonical(drafts[0].name)
     given, problems = _merged_options(drafts)
+    given = (options_of(found.stated) if found else {}) | given
     for pattern in settings.tables:
         if pattern.matches(name) or pattern.matches(".".join(settings.locate(name))):
             inherited = pattern.given()
             given = {**inherited, **given, "defaults": inherited.get("defaults", {}) | given.get("defaults", {})}
-    switches = {**settings.tiers.get(given.get("tier", 2), {}), **given.pop("defaults", {})}
+    if found:
+        hinted = options_of(found.hinted)
+        if "query" in given or "write" in given:  # whoever writes it here has said how it is divided
+            hinted.pop("partition_by", None)
+        given = hinted | given
+    is_described = drafts[0].place.file != DISCOVERED_FILE
+    given.setdefault("tier", 2 if is_described else 3)
+    switches = {**settings.tiers.get(given["tier"], {}), **given.pop("defaults", {})}
     write: Write = given.pop("write", Write())
     given["depends_on"] = _dependencies(given, name, settings)
     table = TableSpec(
@@ -37,6 +47,8 @@ def resolve_table(
         write="merge" if write.merge else write.mode or "replace",
         merge_key=write.merge,
         zone=ZoneInfo(given.pop("timezone", "UTC")),
+        is_discovered=found is not None,
+        is_described=is_described,
         **given,
     )
     written: dict[str, Rule] = {}
@@ -113,6 +125,7 @@ def derived_id(table: str, draft: RuleDraft) -> str:
 
 def _default_rules(table: TableSpec, written: list[Rule], switches: dict[str, str]) -> list[Rule]:
     kinds = {rule.check.kind for rule in written}
+    kinds |= {"rhythm"} if "freshness" in kinds else set()
     wanted = [
         (default.check.kind, default.check, severity, default.reason)
         for default, severity in tiers.default_checks(table.tier, switches)

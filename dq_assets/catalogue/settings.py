@@ -22,14 +22,20 @@ LOCAL_SOURCE = "lake"
 class SourceSettings(Strict):
     type: Annotated[Literal["iceberg"], AnyCase] = "iceberg"
     catalog: dict[str, Typed] = Field({}, description="Any PyIceberg catalog properties.")
+    include: Names = Field(("*",), description="Patterns of the tables to discover.")
+    exclude: Names = ()
     engine: Annotated[Literal["duckdb"], AnyCase] = "duckdb"
+
+
+def _any_match(names: tuple[str, ...], patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name.lower(), pattern.lower()) for name in names for pattern in patterns)
 
 
 class Pattern(TableOptions):
     match: Names = Field(description="Table names, where `*` stands for anything.")
 
     def matches(self, table: str) -> bool:
-        return any(fnmatchcase(table.lower(), pattern.lower()) for pattern in self.match)
+        return _any_match((table,), self.match)
 
 
 class Settings(Strict):
@@ -51,10 +57,22 @@ class Settings(Strict):
     def default_source(self) -> str:
         return next(iter(self.sources), LOCAL_SOURCE)
 
+    @property
+    def source_names(self) -> list[str]:
+        return list(self.sources) or [LOCAL_SOURCE]
+
+    def includes(self, table: str) -> bool:
+        """Whether discovery takes the table in."""
+        source, name = self.locate(table)
+        configured, spellings = self.sources.get(source), (name, f"{source}.{name}")
+        if configured is None:
+            return True
+        return _any_match(spellings, configured.include) and not _any_match(spellings, configured.exclude)
+
     def locate(self, table: str) -> tuple[str, str]:
         """The table's source, and its name there."""
         first, _, rest = table.partition(".")
-        for source in self.sources or [LOCAL_SOURCE]:
+        for source in self.source_names:
             if rest and source.lower() == first.lower():
                 return source, rest
         return self.default_source, table

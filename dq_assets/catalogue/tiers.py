@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from dq_assets.checks.upkeep import Available, Rhythm
 from dq_assets.checks.writes import EmptyBatch, SchemaDrift, SchemaGrowth
 from dq_assets.model.check import Check, TableCheck
 from dq_assets.model.severity import Severity
@@ -28,6 +29,8 @@ DEFAULTS = (
     Default("schema", SchemaDrift(), (BLOCK, HIGH, WARN), "Readers break when a column vanishes or changes type."),
     Default("schema", SchemaGrowth(), (LOW, LOW, LOW), "A new column harms nobody, but is worth a record.", False),
     Default("empty_batch", EmptyBatch(), (BLOCK, BLOCK, WARN), "A failed export must not wipe good rows."),
+    Default("freshness", Rhythm(), FRESHNESS, "A load that silently stops leaves readers with old numbers."),
+    Default("available", Available(), (BLOCK, HIGH, HIGH), "A table that is gone or unreadable serves nobody."),
 )
 
 

@@ -124,14 +124,14 @@ class Freshness(TableCheck):
         return {"newest": Aggregate(scope.rows, self._newest(scope))} if self.column else {}
 
     def judge(self, values: Mapping[str, Any], scope: Scope) -> Verdict:
-        now, table, commit_times = scope.subject.now, scope.table, scope.subject.commit_times
+        now, table, commit_times = scope.subject.now, scope.table, scope.subject.past_commits()
         query = scope.rows.select(self._newest(scope)) if self.column else None
         if self.column:
             newest = values["newest"]
         elif commit_times is None:
             return Verdict(Status.SKIPPED, "given data has no commit time; name a column to judge its freshness")
         else:
-            newest = max((moment for moment in commit_times() if moment <= now), default=None)
+            newest = max(commit_times, default=None)
         if newest is None:
             return Verdict(Status.FAIL, f"there are no rows to be fresh; expected {self.expected()}", query=query)
         reached = _instant(newest, table)
@@ -139,17 +139,26 @@ class Freshness(TableCheck):
         shown = f"{reached.astimezone(table.zone):%Y-%m-%d %H:%M}" if isinstance(newest, datetime) else str(newest)
         subject = f"the newest {self.column}" if self.column else "the last data commit"
         passed = self._in_time(reached, now, table, day_only=not isinstance(newest, datetime))
+        until = self._expiry(reached, now, table) if passed else None
         message = f"{subject} is {shown}, {show_duration(age)} old; expected {self.expected()}"
-        return Verdict(Status.of(passed), message, round(age.total_seconds()), query, details={"newest": shown})
+        return Verdict(
+            Status.of(passed), message, round(age.total_seconds()), query, details={"newest": shown}, holds_until=until
+        )
 
     def _in_time(self, reached: datetime, now: datetime, table: TableSpec, *, day_only: bool) -> bool:
-        deadline = self._last_deadline(now, table) if self.by else now
+        deadline = self._deadline(now, table, -1) if self.by else now
         if self.max_delay is not None:
             return deadline - reached <= self.max_delay
         midnight = Partition.containing(deadline, "day", table.zone).start
         return reached > midnight if day_only else reached >= midnight
 
-    def _last_deadline(self, now: datetime, table: TableSpec) -> datetime:
+    def _expiry(self, reached: datetime, now: datetime, table: TableSpec) -> datetime:
+        if self.by:
+            return self._deadline(now, table, 1) - timedelta(microseconds=1)
+        return reached + (self.max_delay or timedelta())
+
+    def _deadline(self, now: datetime, table: TableSpec, direction: int) -> datetime:
+        """The last one up to now, or with a direction of 1 the first after it."""
         assert self.by is not None
         days = self.days or range(7)
         on_holidays = 6 in days if self.holidays is None else self.holidays
@@ -157,9 +166,9 @@ class Freshness(TableCheck):
         day = now.astimezone(table.zone).date()
         while True:
             deadline = datetime.combine(day, self.by, table.zone).astimezone(UTC)
-            if deadline <= now and day.weekday() in days and day not in closed:
+            if (deadline > now) == (direction > 0) and day.weekday() in days and day not in closed:
                 return deadline
-            day -= timedelta(days=1)
+            day += timedelta(days=direction)
 
 
 def _instant(newest: date, table: TableSpec) -> datetime:

@@ -37,4 +37,4 @@ def open_workspace(root: Path) -> "Workspace":
     """For commands that read only the catalogue and the store: it loads far less than a Project."""
     from dq_assets.workflows.workspace import Workspace
 
-    return Workspace(root)
+    return Workspace(root).refresh()

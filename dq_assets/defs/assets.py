@@ -14,9 +14,9 @@ from dq_assets.defs.specs import asset_spec, check_specs
 from dq_assets.model.batch import Outcome
 from dq_assets.model.errors import DqError
 from dq_assets.model.partition import WHOLE
+from dq_assets.model.result import objection
 from dq_assets.model.table import TableSpec
 from dq_assets.workflows.build import build
-from dq_assets.workflows.decision import objection
 from dq_assets.workflows.recheck import recheck
 from dq_assets.workflows.workspace import Workspace
 

@@ -44,11 +44,13 @@ class FooterStatistics:
 
     def column(self, name: str) -> ColumnStatistics:
         if name not in self._columns:
-            self._columns[name] = self._read(*self._layout[name]) if name in self._layout else ColumnStatistics()
+            self._columns[name] = combined(self.parts(name)) if name in self._layout else ColumnStatistics()
         return self._columns[name]
 
-    def _read(self, position: int, type_: pa.DataType) -> ColumnStatistics:
-        parts = []
+    def parts(self, name: str) -> list[tuple[int, ColumnStatistics]]:
+        if name not in self._layout:
+            return [(self.rows, ColumnStatistics())]
+        (position, type_), parts = self._layout[name], []
         for group in (footer.row_group(n) for footer in self.footers for n in range(footer.num_row_groups)):
             found = group.column(position).statistics
             nulls = found.null_count if found is not None and found.has_null_count else None
@@ -58,4 +60,4 @@ class FooterStatistics:
             except (OverflowError, ValueError):  # a date beyond Python's range, such as infinity
                 part = ColumnStatistics(nulls)
             parts.append((group.num_rows, part))
-        return combined(parts)
+        return parts

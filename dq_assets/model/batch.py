@@ -1,5 +1,6 @@
 """A batch: one write or audit of a table, and what became of it."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -12,8 +13,16 @@ from dq_assets.model.partition import label
 from dq_assets.model.result import Report
 from dq_assets.model.table import WriteMode
 
-Origin = Literal["publish", "build", "release", "replay", "recheck"]
+Origin = Literal["publish", "build", "release", "replay", "watch", "recheck", "schedule"]
 Health = Literal["healthy", "suspect", "blocked", "unknown"]
+
+
+# Starts the id of an audit of other writers' commits, whose quarantined rows are only copies.
+WATCH_PREFIX = "w"
+
+
+def new_batch_id() -> str:
+    return f"b{secrets.token_hex(6)}"
 
 
 class BatchState(StrEnum):
@@ -25,6 +34,7 @@ class BatchState(StrEnum):
     DISCARDED = "discarded"
     SUPERSEDED = "superseded"  # was held; a later batch took its place
     ROLLED_BACK = "rolled_back"
+    REPAIRED = "repaired"  # was held where it stood, in a watched table; its bad rows are gone
     AUDITED = "audited"  # judged only; nothing was written
 
 
@@ -55,9 +65,17 @@ class Batch:
     version: str | None = None
     # The quarantine table's version as this batch left it; while pending, as it found it.
     quarantine_version: str | None = None
+    # For an audit of other writers' commits: the bookmark that it started from, and why its scope was not just those.
+    since: str | None = None
+    note: str | None = None
     inputs: Mapping[str, str] = field(default_factory=dict)
     # Its place in the order of all batches, given by the store.
     number: int = 0
+
+    @property
+    def in_place(self) -> bool:
+        """Whether it judged rows that were already in the table."""
+        return self.write is None
 
     @property
     def label(self) -> str:
@@ -102,6 +120,8 @@ class Outcome:
 
     def __str__(self) -> str:
         batch = self.batch
+        if batch.in_place:
+            return _audit_summary(batch, self.report)
         if batch.state is BatchState.HELD:
             return f"{batch.label} held: {batch.held_for}. Readers see none of batch {batch.id}."
         if not self.published:
@@ -114,3 +134,14 @@ class Outcome:
         if batch.held_for:
             text += f"; it would have been held: {batch.held_for}"
         return f"{text}."
+
+
+def _audit_summary(batch: Batch, report: Report) -> str:
+    bad = [result.message for result in report if result.bad]
+    if batch.state is BatchState.HELD:
+        return f"{batch.label} held: {batch.held_for}. Its dependants are stopped (batch {batch.id})."
+    rows = "" if batch.origin == "schedule" else f"{batch.input_rows:,} rows, "
+    found = "; ".join(bad[:3]) or "nothing wrong"
+    would = "; it would have been held" if batch.held_for and batch.state is BatchState.AUDITED else ""
+    note = f" ({batch.note})" if batch.note and not bad else ""
+    return f"{batch.label} {batch.state}: {rows}{found}{would}{note}."

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from sqlglot import exp
@@ -10,6 +11,7 @@ from sqlglot import exp
 from dq_assets.model.measure import ContainedKey, Measure, UniqueKey
 from dq_assets.model.relation import Column
 from dq_assets.model.result import Status
+from dq_assets.model.user_code import UserCode
 from dq_assets.model.user_sql import UserSql
 from dq_assets.model.values import Strict
 
@@ -50,6 +52,10 @@ class Verdict:
     # Columns of the sample that hold counts or sums, not cell values.
     measured_columns: tuple[str, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
+    # For a scheduled check: when the verdict could change with no commit.
+    holds_until: datetime | None = None
+    # For a row rule over several partitions: the keys of those that hold its failing rows.
+    failing_partitions: tuple[str, ...] | None = None
 
 
 class Check(Strict, ABC):
@@ -71,6 +77,10 @@ class Check(Strict, ABC):
 
     def user_sql(self) -> list[UserSql]:
         return [value for _, value in self if isinstance(value, UserSql)]
+
+    def as_text(self) -> str:
+        """Every option, spelt the same way in every process."""
+        return repr([str(value) if isinstance(value, UserSql | UserCode) else value for value in vars(self).values()])
 
     def identity(self) -> list[str]:
         """What, besides its columns, tells it from another rule of its kind. Never a threshold."""

@@ -49,6 +49,10 @@ class EngineError(DataError):
     """A query failed. Cell values in the message are already masked."""
 
 
+class UnsupportedTableError(DataError):
+    """The table uses a feature that this engine cannot read, so trying again will not help."""
+
+
 class StoreError(DqError):
     """The store is missing or unreachable, so the gate is shut."""
 

@@ -49,6 +49,9 @@ class Statistics(Protocol):
 
     def column(self, name: str) -> ColumnStatistics: ...
 
+    def parts(self, name: str) -> list[tuple[int, ColumnStatistics]]:
+        """The rows and the column's statistics of each file or row group."""
+
 
 class Attachment:
     """Something that a SQL tree refers to and an engine must set up first. Copies of a tree share it."""
@@ -180,6 +183,17 @@ class Relation:
         """Both, under this relation's schema."""
         tree = exp.Union(this=self.select(), expression=other.project(self.schema).select(), distinct=False)
         return Relation(self.name, tree, self.schema)
+
+    def without(self, other: "Relation") -> "Relation":
+        """Each row of `other` takes away one equal row."""
+        return Relation(
+            self.name, exp.Except(this=self.select(), expression=other.select(), distinct=False), self.schema
+        )
+
+    def also_in(self, other: "Relation") -> "Relation":
+        return Relation(
+            self.name, exp.Intersect(this=self.select(), expression=other.select(), distinct=False), self.schema
+        )
 
     def shown_as(self, origin: exp.Expr) -> "Relation":
         return replace(self, tree=leaf(Derived(origin, self.select())))

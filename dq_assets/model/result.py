@@ -38,6 +38,10 @@ class Result:
     query: str | None = None
     sample: list[dict[str, Json]] = field(default_factory=list)
     details: Mapping[str, Any] = field(default_factory=dict)
+    # What it judged: the `batch` of new rows, each `partition`, the `table`, or the `write` itself.
+    scope: str = "batch"
+    # For a scheduled check: when, in ISO form, the verdict could change with no commit.
+    holds_until: str | None = None
     # The status in each partition that was judged, by key.
     partitions: Mapping[str, Status] = field(default_factory=dict)
     # The version of each table that was read.
@@ -81,3 +85,18 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         return {"results": [result.to_dict() for result in self]}
+
+
+def blocks(status: Status, severity: Severity) -> bool:
+    return (
+        severity.at_least(Severity.QUARANTINE)
+        if status is Status.ERROR
+        else (status, severity) == (Status.FAIL, Severity.BLOCK)
+    )
+
+
+def objection(result: Result) -> str | None:
+    """Why this result holds a batch, if it does."""
+    if not blocks(result.status, result.severity):
+        return None
+    return f"{result.id} could not be checked: {result.message}" if result.status is Status.ERROR else result.message

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from dq_assets.model.user_sql import UserSql, name_of
 
 # The rows in these partitions, or all of them; None where there is no table to read.
 Slicer = Callable[[Sequence[Partition] | None], Relation | None]
+CLOCK_SKEW = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,14 @@ class Subject:
     accepted_schema: pa.Schema | None = None
     offered_schema: pa.Schema | None = None
     # When rows were committed to the table, oldest first; None where there are no commits, as for a file.
-    commit_times: Callable[[], Sequence[datetime]] | None = None
+    commit_times: Sequence[datetime] | None = None
     _slices: dict[tuple[Partition, ...] | None, Relation] = field(default_factory=dict, init=False, repr=False)
+
+    def past_commits(self) -> list[datetime] | None:
+        """A commit a little ahead of now is one by a writer whose clock runs fast, or made during this audit."""
+        if self.commit_times is None:
+            return None
+        return [min(moment, self.now) for moment in self.commit_times if moment <= self.now + CLOCK_SKEW]
 
     def rows_in(self, partitions: tuple[Partition, ...] | None) -> Relation:
         if partitions not in self._slices:

@@ -1,8 +1,10 @@
 """A table and its rules, as the catalogue resolved them."""
 
+import hashlib
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import model_validator
@@ -105,7 +107,20 @@ class TableSpec:
     max_quarantine: Decimal = Decimal("0.05")
     query: UserSql | None = None
     depends_on: tuple[Dependency, ...] = ()
+    # Whether a source listed it, and whether a file or a function describes it.
+    is_discovered: bool = False
+    is_described: bool = True
     rules: tuple[Rule, ...] = field(default=(), repr=False)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when an edit could change a verdict."""
+        rules = [
+            (rule.id, rule.severity.value, rule.nulls_fail, rule.scope, rule.check.as_text()) for rule in self.rules
+        ]
+        limits = [(str(rule.mostly), str(rule.where)) for rule in self.rules]
+        described = (rules, limits, self.mode, str(self.zone), self.country, str(self.partition_by))
+        return hashlib.sha256(repr(described).encode()).hexdigest()[:16]
 
     @property
     def quarantine_name(self) -> str:
@@ -135,7 +150,9 @@ class TableSpec:
             raise DataError(f"{self.name} has a partition per {grain}; {named} names a whole {given.grain}")
         return Partition.containing(given.start, grain, self.zone)
 
+    def closes_at(self, partition: Partition) -> datetime:
+        return partition.end + (self.partition_by.settle if self.partition_by else timedelta())
+
     def is_open(self, partition: Partition, now: datetime) -> bool:
         """Whether more rows may still arrive for it."""
-        settle = self.partition_by.settle if self.partition_by else timedelta()
-        return now < partition.end + settle
+        return now < self.closes_at(partition)

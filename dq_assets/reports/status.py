@@ -8,6 +8,8 @@ from typing import Any
 
 from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.model.batch import Health, Hold
+from dq_assets.model.clock import current_time
+from dq_assets.model.result import Status
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import TableSpec
 from dq_assets.store.states import Finding, TableState
@@ -40,7 +42,9 @@ class TableStatus:
         }
 
 
-def statuses(catalogue: Catalogue, records: Records, only: TableSpec | None = None) -> list[TableStatus]:
+def statuses(
+    catalogue: Catalogue, records: Records, only: TableSpec | None = None, now: datetime | None = None
+) -> list[TableStatus]:
     holds: dict[str, list[Hold]] = defaultdict(list)
     for hold in records.holds.open():
         holds[hold.table].append(hold)
@@ -56,20 +60,31 @@ def statuses(catalogue: Catalogue, records: Records, only: TableSpec | None = No
     for table in [only] if only else catalogue:
         key = table.name.lower()
         state = states.get(key) or TableState(key)
-        health, reasons = _health(catalogue, table, holds.get(key, []), findings[key], state)
+        health, reasons = _health(catalogue, table, holds.get(key, []), findings[key], state, current_time(now))
         found.append(TableStatus(table, health, reasons, holds.get(key, []), state, stopped_by[key]))
     return found
 
 
 def _health(
-    catalogue: Catalogue, table: TableSpec, holds: list[Hold], findings: Iterable[Finding], state: TableState
+    catalogue: Catalogue,
+    table: TableSpec,
+    holds: list[Hold],
+    findings: Iterable[Finding],
+    state: TableState,
+    now: datetime,
 ) -> tuple[Health, list[str]]:
     if blocking := [*map(str, holds), *map(str, catalogue.problems_of(table.name))]:
         return "blocked", blocking
     rules = {rule.id for rule in table.rules}
     serious = [finding for finding in findings if finding.severity.at_least(Severity.HIGH) and finding.rule_id in rules]
+    if unread := [
+        finding for finding in serious if finding.status is Status.ERROR and finding.rule_id.endswith(".available")
+    ]:
+        return "unknown", [finding.message for finding in unread]
     if serious:
         return "suspect", [f"{finding.partition}: {finding.message}".removeprefix(": ") for finding in serious]
     if state.audited_at is None:
-        return "unknown", ["not audited yet"]
+        return "unknown", ["retired; delete its rule file" if state.retired else "not audited yet"]
+    if state.overdue_at and state.overdue_at < now:
+        return "unknown", ["its freshness is overdue for a check; is the daemon, or dq watch, running?"]
     return "healthy", []

@@ -56,6 +56,12 @@ class Batches(Queries):
         conditions += [batches.c.state.in_(states)] if states else []
         return self._select(*conditions, limit=limit)
 
+    def listed(self, table: str | None, limit: int | None) -> list[Batch]:
+        """Newest first, without those that came to nothing and the routine verdicts of scheduled checks."""
+        routine = (batches.c.origin == "schedule") & (batches.c.state == BatchState.AUDITED)
+        own = [batches.c.table == table] if table else []
+        return self._select(batches.c.state != BatchState.ABANDONED, ~routine, *own, limit=limit)
+
     def published_with_key(self, table: str, key: str) -> Batch | None:
         same = (batches.c.table == table, batches.c.idempotency_key == key, batches.c.state == BatchState.PUBLISHED)
         return next(iter(self._select(*same)), None)

@@ -71,6 +71,8 @@ batches = sa.Table(
     sa.Column("schema", ArrowSchema),
     sa.Column("version", sa.Text),
     sa.Column("quarantine_version", sa.Text),
+    sa.Column("since", sa.Text),
+    sa.Column("note", sa.Text),
     sa.Column("inputs", sa.JSON, nullable=False),
     sa.Index("batches_by_table", "table", "state", "number"),
     sa.Index("batches_by_key", "table", "idempotency_key"),
@@ -111,7 +113,8 @@ findings = sa.Table(
     sa.Column("table", Name, primary_key=True),
     sa.Column("partition", sa.Text, primary_key=True),
     sa.Column("rule_id", sa.Text, primary_key=True),
-    sa.Column("batch_id", sa.Text, nullable=False),
+    sa.Column("batch_id", sa.Text, primary_key=True),
+    sa.Column("sticky", sa.Boolean, nullable=False),
     sa.Column("status", sa.Text, nullable=False),
     sa.Column("severity", sa.Text, nullable=False),
     sa.Column("message", sa.Text, nullable=False),
@@ -126,6 +129,33 @@ table_states = sa.Table(
     sa.Column("audited_version", sa.Text),
     sa.Column("audited_at", Moment),
     sa.Column("last_batch_id", sa.Text),
+    sa.Column("bookmark", sa.Text),
+    sa.Column("seen_schema", ArrowSchema),
+    sa.Column("stamp", sa.Text),
+    sa.Column("upkeep", sa.JSON),
+    sa.Column("loads", sa.JSON),
+    sa.Column("due_at", Moment),
+    sa.Column("overdue_at", Moment),
+    sa.Column("retry", sa.Boolean),
+    sa.Column("unfinished_since", Moment),
+    sa.Column("retired", sa.Boolean),
+)
+
+# Partitions with a rule that waits for them to close.
+waiting = sa.Table(
+    "waiting",
+    metadata,
+    sa.Column("table", Name, primary_key=True),
+    sa.Column("partition", sa.Text, primary_key=True),
+)
+
+discoveries = sa.Table(
+    "discoveries",
+    metadata,
+    serial("number"),
+    sa.Column("table", Name, nullable=False, unique=True),
+    sa.Column("body", sa.JSON, nullable=False),
+    sqlite_autoincrement=True,
 )
 
 overrides = sa.Table(

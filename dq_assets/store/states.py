@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from dq_assets.model.result import Status
 from dq_assets.model.severity import Severity
 from dq_assets.store.queries import Queries
-from dq_assets.store.schema import findings, table_states
+from dq_assets.store.schema import findings, table_states, waiting
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,20 @@ class TableState:
     audited_version: str | None = None
     audited_at: datetime | None = None
     last_batch_id: str | None = None
+    # Where the next audit of other writers' commits starts, and the schema there.
+    bookmark: str | None = None
+    seen_schema: pa.Schema | None = None
+    # What the last poll saw. The table needs no look while that is unchanged and `due_at` has not passed.
+    stamp: str | None = None
+    due_at: datetime | None = None
+    overdue_at: datetime | None = None
+    # The latest verdict of each scheduled check, and when the table was loaded.
+    upkeep: dict[str, str] | None = None
+    loads: list[str] | None = None
+    # Whether something ended in an error that may pass.
+    retry: bool | None = None
+    unfinished_since: datetime | None = None
+    retired: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,8 @@ class Finding:
     status: Status
     severity: Severity
     message: str
+    # It is about the batch's own rows, so it stands until they are gone, whatever later batches bring.
+    sticky: bool = False
 
 
 class States(Queries):
@@ -43,7 +59,13 @@ class States(Queries):
         return TableState(**rows[0]) if rows else TableState(table.lower())
 
     def all(self) -> dict[str, TableState]:
-        return {row["table"]: TableState(**row) for row in self._rows(sa.select(table_states))}
+        """Without their schemas, bookmarks and loads, which are large."""
+        large = ("accepted_schema", "seen_schema", "bookmark", "loads", "upkeep")
+        query = sa.select(*(column for column in table_states.c if column.name not in large))
+        return {row["table"]: TableState(**row) for row in self._rows(query)}
+
+    def forget(self, table: str) -> None:
+        self._connection.execute(table_states.delete().where(table_states.c.table == table))
 
     def set(self, table: str, **values: Any) -> None:
         self._upsert(table_states, table=table, **values)
@@ -60,7 +82,29 @@ class Findings(Queries):
     def put(self, finding: Finding) -> None:
         self._upsert(findings, **asdict(finding))
 
-    def clear(self, table: str, partition: str | None = None, rule_ids: Collection[str] | None = None) -> None:
+    def remove(self, finding: Finding) -> None:
+        same = [column == getattr(finding, column.name) for column in findings.primary_key]
+        self._connection.execute(findings.delete().where(*same))
+
+    def clear(self, table: str, partition: str | None = None) -> None:
         query = findings.delete().where(findings.c.table == table)
-        query = query if partition is None else query.where(findings.c.partition == partition)
-        self._connection.execute(query if rule_ids is None else query.where(findings.c.rule_id.in_(rule_ids)))
+        self._connection.execute(query if partition is None else query.where(findings.c.partition == partition))
+
+    def supersede(self, table: str, partition: str, rule_ids: Collection[str]) -> None:
+        """Drop the findings that a newer verdict replaces, which are all but the sticky ones."""
+        same = (findings.c.table == table, findings.c.partition == partition, findings.c.rule_id.in_(rule_ids))
+        self._connection.execute(findings.delete().where(*same, ~findings.c.sticky))
+
+    def tables(self) -> set[str]:
+        return set(self._connection.scalars(sa.select(findings.c.table).distinct()))
+
+
+class Waiting(Queries):
+    def add(self, table: str, partition: str) -> None:
+        self._upsert(waiting, table=table, partition=partition)
+
+    def of(self, table: str) -> list[str]:
+        return list(self._connection.scalars(sa.select(waiting.c.partition).where(waiting.c.table == table)))
+
+    def remove(self, table: str, partitions: Collection[str]) -> None:
+        self._connection.execute(waiting.delete().where(waiting.c.table == table, waiting.c.partition.in_(partitions)))

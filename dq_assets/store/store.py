@@ -13,11 +13,12 @@ from filelock import FileLock, Timeout
 from dq_assets.model.errors import StoreError
 from dq_assets.model.masking import without_secrets
 from dq_assets.store.batches import Batches
+from dq_assets.store.discoveries import Discoveries
 from dq_assets.store.events import Builds, Events
 from dq_assets.store.firings import Firings
 from dq_assets.store.holds import Holds, Overrides
 from dq_assets.store.migrate import is_current, upgrade
-from dq_assets.store.states import Findings, States
+from dq_assets.store.states import Findings, States, Waiting
 
 BUSY_SECONDS = 30
 LOCK_SECONDS = 3600
@@ -32,6 +33,8 @@ class Records:
         self.overrides = Overrides(connection)
         self.states = States(connection)
         self.findings = Findings(connection)
+        self.waiting = Waiting(connection)
+        self.discoveries = Discoveries(connection)
         self.events = Events(connection)
         self.builds = Builds(connection)
         self.firings = Firings(connection)

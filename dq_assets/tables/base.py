@@ -1,8 +1,8 @@
 """What a table format does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from functools import cached_property
 from typing import Protocol
 
@@ -13,6 +13,7 @@ from dq_assets.engines.base import Engine
 from dq_assets.model import sql
 from dq_assets.model.partition import Partition, Partitioning
 from dq_assets.model.relation import Relation
+from dq_assets.model.table import TableSpec
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,20 @@ class Write:
     partitioning: Partitioning | None = None
 
 
+@dataclass(frozen=True)
+class Changes:
+    """What other writers did between two versions."""
+
+    # Never fewer than the rows that were added or changed. Rows that were only compacted are not new.
+    new: Relation
+    # Rows that were removed, perhaps with others beside them; or, where they cannot be read, their partitions.
+    removed: Relation | None = None
+    shrunk: Sequence[Partition] = ()
+    # Whether `new` is the whole table, because what changed is not known.
+    everything: bool = False
+    note: str | None = None
+
+
 class TableVersion(Protocol):
     """A table as it stood at one moment."""
 
@@ -84,7 +99,25 @@ class TableVersion(Protocol):
     def partition_columns(self) -> list[str]:
         """The columns whose values divide the table, by time or otherwise."""
 
+    @property
+    def bookmark(self) -> str:
+        """What `changes_since` needs to know of this version later. Equal bookmarks mean equal rows."""
+
+    @property
+    def properties(self) -> Mapping[str, str]: ...
+
+    def require_readable(self) -> None:
+        """Raises UnsupportedTableError if this engine cannot read its rows correctly."""
+
     def rows(self, span: Span | None = None) -> Relation: ...
+
+    def newest_rows(self, most: int) -> Relation | None:
+        """About this many of the rows written last; None if the table has no more than that."""
+
+    def changes_since(self, bookmark: str, table: TableSpec, engine: Engine) -> Changes: ...
+
+    def commit_times(self) -> list[datetime]:
+        """When rows were last added, as far back as the table remembers."""
 
     def written_by(self, batch_id: str) -> Relation:
         """The new rows of the batch that made this version."""
@@ -98,6 +131,15 @@ class TableVersion(Protocol):
 
 class Source(Protocol):
     """A place that holds tables. A failure raises DataError."""
+
+    def table_names(self) -> list[str]:
+        """Every table, by its name in the source."""
+
+    def stamps(self, tables: Sequence[str], deadline: float | None = None) -> dict[str, str]:
+        """For each table, text that changes whenever it does, and is empty if there is no such table.
+
+        It reads no data file. Tables that it does not reach by `deadline`, a time of `time.monotonic`, are left out.
+        """
 
     def open(self, table: str, version: str | None = None) -> TableVersion | None:
         """The newest version by default. None if there is no such table."""

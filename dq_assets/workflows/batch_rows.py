@@ -1,5 +1,6 @@
 """Finds a batch's rows again, and runs the queries that results keep."""
 
+from contextlib import nullcontext
 from datetime import UTC
 
 import pyarrow as pa
@@ -9,11 +10,13 @@ from dq_assets.engines import open_engine
 from dq_assets.model import sql
 from dq_assets.model.batch import Batch, BatchState
 from dq_assets.model.errors import DataError
+from dq_assets.model.partition import WHOLE, Partition
 from dq_assets.model.relation import Relation
 from dq_assets.model.types import storable_schema
 from dq_assets.model.user_sql import BATCH_FUNCTION, name_of, parse_sql, references
+from dq_assets.tables.base import TableVersion
 from dq_assets.workflows import quarantine
-from dq_assets.workflows.session import open_existing
+from dq_assets.workflows.session import Session, open_existing, open_session
 from dq_assets.workflows.workspace import Workspace
 
 
@@ -25,11 +28,14 @@ def find_batch(workspace: Workspace, batch_id: str) -> Batch:
     return batch
 
 
-def rows_of(workspace: Workspace, batch: Batch) -> Relation:
+def rows_of(workspace: Workspace, batch: Batch, session: Session | None = None) -> Relation:
     """The rows that it offered, wherever they went."""
     table = workspace.catalogue.known(batch.table)
     if batch.held_file:
         return workspace.source_of(table.name).unstash(table.name, batch.held_file)
+    if batch.in_place and batch.version:
+        with nullcontext(session) if session else open_session(workspace, table) as reading:
+            return _judged_in_place(reading, batch, open_existing(workspace, table.name, batch.version))
     if batch.version is None or batch.state is BatchState.AUDITED:
         raise DataError(f"batch {batch.id} is {batch.state}, and its rows were not kept")
     rows = open_existing(workspace, table.name, batch.version).written_by(batch.id)
@@ -37,6 +43,15 @@ def rows_of(workspace: Workspace, batch: Batch) -> Relation:
         return rows
     set_aside = open_existing(workspace, table.quarantine_name, batch.quarantine_version).rows()
     return rows.union(set_aside.filter(sql.compare(sql.column(quarantine.BATCH), exp.EQ, sql.literal(batch.id))))
+
+
+def _judged_in_place(session: Session, batch: Batch, then: TableVersion) -> Relation:
+    if batch.since:
+        return then.changes_since(batch.since, session.table, session.engine).new
+    bounded = batch.partitions != (WHOLE,) and (batch.note or batch.origin == "recheck")
+    return then.rows(
+        session.span([Partition.from_key(key, session.table.zone) for key in batch.partitions]) if bounded else None
+    )
 
 
 def read_all(rows: Relation, engine_name: str) -> pa.Table:

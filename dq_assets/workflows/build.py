@@ -21,8 +21,9 @@ from dq_assets.tables.base import Span
 from dq_assets.tables.files import declarations, declared_types, is_path, open_data
 from dq_assets.tables.frames import is_pandas
 from dq_assets.workflows import gate
-from dq_assets.workflows.session import Session, open_session
+from dq_assets.workflows.session import Session, open_existing, open_session
 from dq_assets.workflows.staging import Request
+from dq_assets.workflows.watch import catch_up
 from dq_assets.workflows.workspace import Workspace
 
 
@@ -36,12 +37,18 @@ class Inputs:
     def admit(self) -> None:
         """Pin the declared inputs, or raise BlockedError."""
         workspace, table = self.session.workspace, self.session.table
+        for dependency in table.depends_on:
+            if not _has_audited_version(workspace, dependency.table):
+                catch_up(workspace, dependency.table, self.session.now)
         # One transaction, so that no version is pinned whose hold was not seen.
         with workspace.store.read() as records:
             stops = Stops(workspace.catalogue, records.holds.open()).of_build(table.name, self.partition)
             for dependency in table.depends_on:
-                if version := records.states.get(dependency.table).audited_version:
-                    self.session.pins[dependency.table.lower()] = version
+                state = records.states.get(dependency.table)
+                if state.audited_version:
+                    self.session.pins[dependency.table.lower()] = state.audited_version
+                elif state.stamp and not state.retired:
+                    stops.append(f"{dependency.table} could not be audited; see dq status {dependency.table}")
         if stops:
             with workspace.store.write() as records:
                 records.builds.stopped(table.name, key_of(self.partition))
@@ -77,6 +84,16 @@ class Inputs:
             if parent and parent.partition_by and edge.parent == parent.name and partitions is not None:
                 rows = self.session.version(name).rows(Span(parent.partition_by, partitions))
         return self.session.engine.run(rows.select())
+
+
+def _has_audited_version(workspace: Workspace, name: str) -> bool:
+    """Not before its first audit, nor once that version has expired or, in a source with no history, changed."""
+    with workspace.store.read() as records:
+        version = records.states.get(name).audited_version
+    try:
+        return version is not None and open_existing(workspace, name, version) is not None
+    except DataError:
+        return False
 
 
 def offer(session: Session, data: Any, partition: Partition | None) -> Request:

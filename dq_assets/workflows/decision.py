@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from dq_assets.model.relation import Relation
-from dq_assets.model.result import Report, Result, Status
+from dq_assets.model.result import Report, Result, Status, objection
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import Rule
 from dq_assets.workflows import quarantine
@@ -59,13 +59,6 @@ def decide(staged: Staged) -> Decision:
     report = Report(tuple(results[rule.id] for rule in table.rules if not rule.is_scheduled))
     writable = not misfits and not ambiguous_merge
     return Decision(staged, report, input_rows, set_aside, set_aside_rows, objections + misfits, writable)
-
-
-def objection(result: Result) -> str | None:
-    """Why this result holds a batch, if it does."""
-    if result.status is Status.ERROR and result.severity.at_least(Severity.QUARANTINE):
-        return f"{result.id} could not be checked: {result.message}"
-    return result.message if result.status is Status.FAIL and result.severity is Severity.BLOCK else None
 
 
 def _sets_aside(result: Result, staged: Staged) -> bool:

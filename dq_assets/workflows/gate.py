@@ -1,21 +1,24 @@
 """The one way into a table: stage, audit, quarantine, then one guarded commit or a hold."""
 
 import random
-import secrets
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from dq_assets.model import keys, sql
-from dq_assets.model.batch import Batch, BatchState, Outcome
+from dq_assets.model.batch import Batch, BatchState, Outcome, new_batch_id
 from dq_assets.model.errors import CommitConflictError, DataError
 from dq_assets.model.partition import WHOLE, key_of
 from dq_assets.tables.base import Removal, Write
 from dq_assets.workflows import quarantine
+from dq_assets.workflows.commits import audit_commits
 from dq_assets.workflows.decision import Decision, decide
 from dq_assets.workflows.recording import record_held, record_published
 from dq_assets.workflows.recovery import exclusive, settle_pending
-from dq_assets.workflows.session import Session
+from dq_assets.workflows.review import review
+from dq_assets.workflows.session import Session, open_existing
 from dq_assets.workflows.staging import Request, Staged, same_keys, stage
+from dq_assets.workflows.upkeep import judge_upkeep, with_upkeep
 
 MAX_ATTEMPTS = 20
 
@@ -33,11 +36,19 @@ def publish_locked(session: Session, request: Request) -> Outcome:
                 return Outcome(earlier, records.batches.report(earlier.id))
     for attempt in range(MAX_ATTEMPTS):
         try:
-            return _attempt(session, request)
+            return _with_upkeep(session, _attempt(session, request))
         except CommitConflictError:
             # Someone else wrote. The audit compared keys with a version that is gone, so it runs again.
             time.sleep(random.uniform(0, 0.05 * attempt))
     raise DataError(f"other writers changed {session.table.name} during each of {MAX_ATTEMPTS} audits; try again later")
+
+
+def _with_upkeep(session: Session, outcome: Outcome) -> Outcome:
+    """Freshness is judged afterwards, on the published table, so that a late load can always land."""
+    with suppress(DataError):  # the batch's fate is settled, and the next watch pass will report this
+        if current := session.source.open(session.table.name):
+            return with_upkeep(outcome, judge_upkeep(session, current, outcome.batch.run_id)[0], session)
+    return outcome
 
 
 def _refuse_reused_key(earlier: Batch, request: Request) -> None:
@@ -48,13 +59,12 @@ def _refuse_reused_key(earlier: Batch, request: Request) -> None:
         )
 
 
-def new_batch_id() -> str:
-    return f"b{secrets.token_hex(6)}"
-
-
 def _attempt(session: Session, request: Request) -> Outcome:
     batch_id = new_batch_id()
-    decision = decide(stage(session, request, batch_id))
+    base = session.source.open(session.table.name)
+    if base:  # other writers' commits come first, or this one would carry the cursor past them
+        audit_commits(session, base)
+    decision = decide(stage(session, request, base, batch_id))
     staged = decision.staged
     batch = Batch(
         id=batch_id,
@@ -142,7 +152,7 @@ def _commit(session: Session, batch: Batch, decision: Decision) -> Outcome:
     # Recorded first, so that after a crash the lake can be asked whether this batch landed.
     with store.write() as records:
         batch = records.batches.add(batch, decision.report)
-        if staged.request.override:
+        if staged.request.override and staged.request.override not in records.overrides.of(table.name):
             records.overrides.add(staged.request.override)
     try:
         # Quarantine first: if the publish then fails it can be undone, and no row is ever in neither table.
@@ -159,13 +169,16 @@ def _commit(session: Session, batch: Batch, decision: Decision) -> Outcome:
             raise
         return Outcome(settled, decision.report)
     batch = replace(batch, state=BatchState.PUBLISHED, version=version, quarantine_version=quarantine_version)
+    landed = open_existing(session.workspace, table.name, version)
     with store.write() as records:
-        record_published(records, batch, decision.report, staged.conformed.stored, session.now)
+        record_published(records, Outcome(batch, decision.report), table, landed, session.now)
+    if staged.removal:
+        review(session, landed, staged.partitions)
     return Outcome(batch, decision.report)
 
 
 def _stale_quarantine(staged: Staged) -> Removal | None:
     """The quarantined rows that this batch replaces."""
     if staged.request.origin == "replay":
-        return Removal()
+        return Removal(matching=lambda rows: quarantine.not_a_copy())
     return same_keys(staged.table, staged.conformed.rows) if staged.request.write == "merge" else staged.removal

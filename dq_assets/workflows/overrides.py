@@ -20,6 +20,7 @@ from dq_assets.workflows import quarantine
 from dq_assets.workflows.batch_rows import find_batch, rows_of
 from dq_assets.workflows.conform import in_table_terms
 from dq_assets.workflows.gate import publish_locked
+from dq_assets.workflows.recording import end_repaired_holds
 from dq_assets.workflows.recovery import exclusive
 from dq_assets.workflows.session import Session, open_session
 from dq_assets.workflows.staging import Request
@@ -55,6 +56,8 @@ def release(workspace: Workspace, batch_id: str, reason: str, who: str | None = 
     table = workspace.catalogue.usable(find_batch(workspace, batch_id).table)
     with open_session(workspace, table) as session, exclusive(workspace, table, session.now):
         held = _still_held(workspace, batch_id, "release")
+        if held.in_place:
+            return _release_in_place(session, held, override(table, "release", held.id, reason, who, session.now))
         if held.write != table.write:
             raise DataError(
                 f"batch {held.id} was held under write: {held.write}, and {table.place.file} now says {table.write}; "
@@ -72,6 +75,16 @@ def release(workspace: Workspace, batch_id: str, reason: str, who: str | None = 
             override=override(table, "release", held.id, reason, who, session.now),
         )
         return publish_locked(session, request)
+
+
+def _release_in_place(session: Session, held: Batch, record: Override) -> Outcome:
+    """The rows are in the table already; its dependants may now read them."""
+    with session.workspace.store.write() as records:
+        records.overrides.add(record)
+        records.batches.update(held.id, state=BatchState.RELEASED)
+        records.holds.close(held.id, session.now)
+        records.events.add(held.table, held.partitions[-1:], "judged")
+        return Outcome(replace(held, state=BatchState.RELEASED), records.batches.report(held.id))
 
 
 def _as_offered(rows: Relation, held: Batch) -> Relation:
@@ -103,6 +116,11 @@ def discard(workspace: Workspace, batch_id: str, reason: str, who: str | None = 
     table, now = workspace.catalogue.known(find_batch(workspace, batch_id).table), current_time(None)
     with exclusive(workspace, table, now):
         held = _still_held(workspace, batch_id, "discard")
+        if held.in_place:
+            raise DataError(
+                f"the rows of batch {held.id} are already in {table.name}, which is never modified from here; "
+                f"have its writer remove them, or run dq release {held.id}"
+            )
         with workspace.store.write() as records:
             records.overrides.add(override(table, "discard", held.id, reason, who, now))
             records.batches.update(held.id, state=BatchState.DISCARDED, held_file=None)
@@ -114,26 +132,34 @@ def discard(workspace: Workspace, batch_id: str, reason: str, who: str | None = 
 
 
 def accept_schema(workspace: Workspace, name: str, reason: str, who: str | None = None) -> list[Change]:
-    """Accept the schema of the newest batch that broke it. The table changes with the next batch that is published."""
+    """Accept the table's schema, if another writer broke it; else that of the newest batch that would break it."""
     table, now = workspace.catalogue.known(name), current_time(None)
     with exclusive(workspace, table, now):
-        current = workspace.source_of(table.name).open(table.name)
+        opened = workspace.source_of(table.name).open(table.name)
+        if opened is None:
+            raise DataError(f"{table.name} has no schema yet, so there is nothing to accept")
+        current = opened.schema
         with workspace.store.write() as records:
+            state = records.states.get(table.name)
             last = records.batches.of(table.name, BatchState.PUBLISHED, limit=1)
-            for batch in sorted(records.batches.of(table.name, BatchState.HELD) + last, key=lambda b: -b.number):
-                changes = (
-                    [c for c in drift(current.schema, batch.schema) if c.breaks] if current and batch.schema else []
-                )
-                if changes:
+            offers = sorted(records.batches.of(table.name, BatchState.HELD) + last, key=lambda batch: -batch.number)
+            steps = (
+                [(None, state.accepted_schema, current)] if state.accepted_schema and not state.accepted_breaks else []
+            )
+            steps += [(batch.id, current, batch.schema) for batch in offers if not batch.in_place]  # type: ignore[misc]
+            for batch_id, old, new in steps:  # noqa: B007 - the step that it stops at is used below
+                if changes := [change for change in drift(old, new) if change.breaks]:
                     break
             else:
                 raise DataError(
-                    f"no held or latest batch of {table.name} breaks its schema, so there is nothing to accept"
+                    f"neither {table.name} nor a batch for it breaks its schema, so there is nothing to accept"
                 )
-            records.overrides.add(override(table, "accept-schema", batch.id, reason, who, now))
-            breaks = [change.column for change in changes]
-            records.states.set(table.name, accepted_schema=storable_schema(batch.schema), accepted_breaks=breaks)
-            records.findings.clear(table.name, WHOLE, [r.id for r in table.rules if r.check.kind == "schema_drift"])
+            records.overrides.add(override(table, "accept-schema", batch_id, reason, who, now))
+            # The table itself changes with the next batch that is published.
+            pending = [change.column for change in changes] if batch_id else None
+            records.states.set(table.name, accepted_schema=storable_schema(new), accepted_breaks=pending)
+            records.findings.supersede(table.name, WHOLE, [r.id for r in table.rules if r.check.kind == "schema_drift"])
+            end_repaired_holds(records, table, now)
     return changes
 
 
@@ -142,9 +168,8 @@ def replay(workspace: Workspace, name: str) -> Outcome | None:
     table = workspace.catalogue.usable(name)
     with open_session(workspace, table) as session, exclusive(workspace, table, session.now):
         set_aside, current = session.source.open(table.quarantine_name), session.source.open(table.name)
-        if set_aside is None or current is None or not session.count(set_aside.rows()):
+        own = set_aside.rows().filter(quarantine.not_a_copy()) if set_aside else None
+        if own is None or current is None or not session.count(own):
             return None
-        rows = replace(
-            in_table_terms(quarantine.data_columns(set_aside.rows()), current.schema, session.planner), name=table.name
-        )
+        rows = replace(in_table_terms(quarantine.data_columns(own), current.schema, session.planner), name=table.name)
         return publish_locked(session, Request(rows, "merge" if table.merge_key else "append", origin="replay"))

@@ -8,6 +8,7 @@ from sqlglot import exp
 
 from dq_assets.audit.auditor import row_rule
 from dq_assets.model import sql
+from dq_assets.model.batch import WATCH_PREFIX
 from dq_assets.model.drift import drift, grown
 from dq_assets.model.masking import mask, to_json
 from dq_assets.model.measure import python_rows
@@ -44,6 +45,11 @@ def split(session: Session, subject: Subject, rules: Sequence[Rule]) -> Split:
         kept.shown_as(rows.select(where=sql.negate(sql.any_of(*flags)))),
         flagged.filter(broke_any).project(rows.schema.append(pa.field(*_OWN_FIELDS[0])), {RULES: broken}),
     )
+
+
+def not_a_copy() -> exp.Expr:
+    """False for rows copied from a watched table, which are still in it."""
+    return sql.negate(exp.Like(this=sql.column(BATCH), expression=sql.literal(f"{WATCH_PREFIX}%")))
 
 
 def data_columns(quarantined: Relation) -> Relation:

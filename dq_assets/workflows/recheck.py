@@ -1,16 +1,16 @@
-"""Judges a table as it stands, without writing to it. This never ends a hold."""
+"""Judges a table as it stands, on request. It can open a hold, and never ends one."""
 
+from dataclasses import replace
 from datetime import date, datetime
 
 from dq_assets.audit.partitions import partitions_of
-from dq_assets.model.batch import Batch, BatchState, Outcome
+from dq_assets.model.batch import Batch, BatchState, Outcome, new_batch_id
 from dq_assets.model.partition import key_of
 from dq_assets.model.result import Report
-from dq_assets.model.scope import Subject
-from dq_assets.workflows.gate import new_batch_id
-from dq_assets.workflows.recording import record_findings
+from dq_assets.workflows.recording import record_audit
 from dq_assets.workflows.recovery import exclusive
 from dq_assets.workflows.session import open_existing, open_session
+from dq_assets.workflows.upkeep import judge_upkeep, with_upkeep
 from dq_assets.workflows.workspace import Workspace
 
 
@@ -30,18 +30,14 @@ def recheck(
         rows = current.rows(session.span(partitions or None))
         with workspace.store.read() as records:
             state = records.states.get(table.name)
-        subject = Subject(
-            table,
-            rows,
-            session.now,
-            session.other,
-            partitions,
-            standing=lambda wanted: None if wanted == (partitions or None) else current.rows(session.span(wanted)),
-            fed_in_parts=table.write != "replace",
+            last = records.batches.get(state.last_batch_id or "")
+        subject = replace(
+            session.subject_in(current, rows, partitions),
+            fed_in_parts=last is None or last.write != "replace",
             accepted_schema=None if state.accepted_breaks else state.accepted_schema,
             offered_schema=current.schema,
         )
-        report = Report(tuple(session.audit(subject, table.rules, current)))
+        results = session.audit(subject, [rule for rule in table.rules if not rule.is_scheduled], current)
         batch = Batch(
             new_batch_id(),
             table.name,
@@ -51,11 +47,10 @@ def recheck(
             (key_of(max(partitions, default=None)),),
             input_rows=session.count(rows),
             run_id=run_id,
+            schema=current.schema,
             version=current.version,
             inputs=session.versions_read,
         )
         with workspace.store.write() as records:
-            batch = records.batches.add(batch, report)
-            record_findings(records, batch, report)
-            records.events.add(table.name, batch.partitions, "judged", batch.id, run_id)
-    return Outcome(batch, report)
+            outcome = record_audit(records, Outcome(batch, Report(tuple(results))), table, session.now)
+        return with_upkeep(outcome, judge_upkeep(session, current, run_id)[0], session)

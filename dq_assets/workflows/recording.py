@@ -1,15 +1,17 @@
 """Writes what became of a batch to the store. Each function runs inside the caller's transaction."""
 
 from collections import defaultdict
+from collections.abc import Container
+from dataclasses import replace
 from datetime import datetime
 
-import pyarrow as pa
-
-from dq_assets.model.batch import Batch, BatchState, Hold
-from dq_assets.model.result import Report, Status
+from dq_assets.model.batch import Batch, BatchState, Hold, Outcome
+from dq_assets.model.result import Report, Result, Status, blocks, objection
 from dq_assets.model.severity import Severity
+from dq_assets.model.table import TableSpec
 from dq_assets.store.states import Finding
 from dq_assets.store.store import Records
+from dq_assets.tables.base import TableVersion
 
 
 def record_held(records: Records, batch: Batch, report: Report) -> Batch:
@@ -23,8 +25,9 @@ def record_held(records: Records, batch: Batch, report: Report) -> Batch:
     return batch
 
 
-def record_published(records: Records, batch: Batch, report: Report, schema: pa.Schema, now: datetime) -> None:
-    """`batch` is already in the store as pending; `schema` is the table's, now that it has landed."""
+def record_published(records: Records, outcome: Outcome, table: TableSpec, landed: TableVersion, now: datetime) -> None:
+    """The batch is already in the store as pending; `landed` is the table as it left it."""
+    batch, report = outcome.batch, outcome.report
     records.batches.update(
         batch.id, state=BatchState.PUBLISHED, version=batch.version, quarantine_version=batch.quarantine_version
     )
@@ -33,9 +36,12 @@ def record_published(records: Records, batch: Batch, report: Report, schema: pa.
         records.batches.update(batch.releases, state=BatchState.RELEASED)
         records.holds.close(batch.releases, now)
     record_findings(records, batch, report)
+    end_repaired_holds(records, table, now)
     records.states.set(
         batch.table,
-        accepted_schema=schema,
+        accepted_schema=landed.schema,
+        seen_schema=landed.schema,
+        bookmark=landed.bookmark,
         accepted_breaks=None,
         audited_version=batch.version,
         audited_at=now,
@@ -50,28 +56,88 @@ def _end_superseded(records: Records, batch: Batch, now: datetime) -> None:
         records.holds.close(earlier, now)
 
 
-def record_findings(records: Records, batch: Batch, report: Report) -> None:
+def record_audit(records: Records, outcome: Outcome, table: TableSpec, now: datetime) -> Outcome:
+    """For rows judged where they stand. A blocking result holds the partitions that it failed in."""
+    batch, report = outcome.batch, outcome.report
+    # Running checks again must neither hold what someone released nor report a known fault twice.
+    known = records.findings.of(table.name) if batch.origin == "recheck" else []
+    seen = {(finding.rule_id, finding.partition) for finding in known}
+    reasons: dict[str, list[str]] = defaultdict(list)
+    for result in report:
+        for partition, status in result.by_partition.items():
+            if (why := objection(replace(result, status=status))) and (result.id, partition) not in seen:
+                reasons[partition].append(why)
+    held = bool(reasons) and table.mode == "enforce"
+    held_for = "; ".join(list(dict.fromkeys(why for found in reasons.values() for why in found))[:3]) or None
+    batch = records.batches.add(
+        replace(batch, state=BatchState.HELD if held else batch.state, held_for=held_for), report
+    )
+    record_findings(records, batch, report, seen)
+    records.holds.add(
+        Hold(table.name, key, batch.id, "; ".join(found[:3]), now) for key, found in reasons.items() if held
+    )
+    if batch.origin != "recheck":
+        end_repaired_holds(records, table, now)
+    records.events.add(table.name, batch.partitions[-1:], "judged", batch.id, batch.run_id)
+    return Outcome(batch, report)
+
+
+def end_repaired_holds(records: Records, table: TableSpec, now: datetime) -> None:
+    """A hold on rows in the table lasts as long as a finding of its batch still blocks."""
+    holds = records.holds.open(table.name)
+    if not holds:
+        return
+    severities = {rule.id: rule.severity for rule in table.rules} if table.mode == "enforce" else {}
+    blocking = {
+        (finding.batch_id, finding.partition)
+        for finding in records.findings.of(table.name)
+        if blocks(finding.status, severities.get(finding.rule_id, Severity.LOW))
+    }
+    in_place = {batch.id for batch in records.batches.of(table.name, BatchState.HELD) if batch.in_place}
+    ended = [hold for hold in holds if hold.batch_id in in_place and (hold.batch_id, hold.partition) not in blocking]
+    for hold in ended:
+        records.holds.close(hold.batch_id, now, hold.partition)
+    for batch_id in in_place - {hold.batch_id for hold in holds if hold not in ended}:
+        records.batches.update(batch_id, state=BatchState.REPAIRED)
+    records.events.add(table.name, [hold.partition for hold in ended[-1:]], "judged")
+
+
+def record_findings(records: Records, batch: Batch, report: Report, seen: Container[tuple[str, str]] = ()) -> None:
     """Bring what is known to be wrong with the published rows up to date."""
     if batch.write == "replace":
         for partition in batch.partitions:
             records.findings.clear(batch.table, partition)
-    cleared: dict[str, list[str]] = defaultdict(list)
+    judged: dict[str, list[str]] = defaultdict(list)
+    found = []
     for result in report:
-        # Rows that went to quarantine are not among the published ones.
-        set_aside = (
-            batch.quarantined_rows
-            and result.status is Status.FAIL
-            and (
-                result.severity is Severity.QUARANTINE
-                or (batch.origin == "replay" and result.severity is Severity.BLOCK)
-            )
-        )
         for partition, status in result.by_partition.items():
-            if status is Status.PASS or set_aside:
-                cleared[partition].append(result.id)
-            elif status is not Status.SKIPPED:
-                finding = Finding(batch.table, partition, result.id, batch.id, status, result.severity, result.message)
-                records.findings.put(finding)
-    # A replay judges a few rows, which says nothing about the rest of their partitions.
-    for partition, rule_ids in cleared.items() if batch.origin != "replay" else ():
-        records.findings.clear(batch.table, partition, rule_ids)
+            if status is Status.SKIPPED:
+                if result.scope == "partition" and partition and batch.write != "replace":
+                    records.waiting.add(batch.table, partition)
+                continue
+            judged[partition].append(result.id)
+            if status is not Status.PASS and not _set_aside(batch, result) and (result.id, partition) not in seen:
+                sticky = (
+                    result.scope == "batch" and batch.write != "replace" and result.severity.at_least(Severity.HIGH)
+                )
+                found.append(
+                    Finding(
+                        batch.table, partition, result.id, batch.id, status, result.severity, result.message, sticky
+                    )
+                )
+    # A replay judges a few rows, which says nothing about the rest of their partitions; a recheck ends nothing.
+    for partition, rule_ids in judged.items() if batch.origin not in ("replay", "recheck") else ():
+        records.findings.supersede(batch.table, partition, rule_ids)
+    for finding in found:
+        records.findings.put(finding)
+
+
+def _set_aside(batch: Batch, result: Result) -> bool:
+    """Whether its failing rows went to quarantine, and so are not among the published ones."""
+    severities = (Severity.QUARANTINE, Severity.BLOCK) if batch.origin == "replay" else (Severity.QUARANTINE,)
+    return (
+        bool(batch.quarantined_rows)
+        and not batch.in_place
+        and result.status is Status.FAIL
+        and result.severity in severities
+    )

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 
-from dq_assets.model.batch import Batch, BatchState
+from dq_assets.model.batch import Batch, BatchState, Outcome
 from dq_assets.model.table import TableSpec
 from dq_assets.store.store import LOCK_SECONDS
 from dq_assets.workflows.recording import record_published
@@ -34,9 +34,10 @@ def _settle(workspace: Workspace, table: TableSpec, batch: Batch, now: datetime)
     version = current.commit_of(batch.id) if current else None
     quarantine_version = quarantine.commit_of(batch.id) if quarantine else None
     if current and version:
+        as_left = source.open(table.name, version) or current
         landed = replace(batch, version=version, quarantine_version=quarantine_version or batch.quarantine_version)
         with workspace.store.write() as records:
-            record_published(records, landed, records.batches.report(batch.id), current.schema, now)
+            record_published(records, Outcome(landed, records.batches.report(batch.id)), table, as_left, now)
         return
     if quarantine_version:
         source.restore(table.quarantine_name, batch.quarantine_version)

@@ -6,11 +6,12 @@ from dq_assets.model.batch import Batch, BatchState
 from dq_assets.model.clock import current_time
 from dq_assets.model.errors import DataError
 from dq_assets.model.table import TableSpec
+from dq_assets.store.store import Records
 from dq_assets.tables.base import Removal
 from dq_assets.workflows import quarantine
 from dq_assets.workflows.batch_rows import find_batch
 from dq_assets.workflows.overrides import override
-from dq_assets.workflows.recording import record_findings
+from dq_assets.workflows.recording import end_repaired_holds, record_findings
 from dq_assets.workflows.recovery import exclusive
 from dq_assets.workflows.session import open_existing, open_session
 from dq_assets.workflows.workspace import Workspace
@@ -60,13 +61,14 @@ def rollback(
             for batches, state in ((undone, BatchState.ROLLED_BACK), (restored, BatchState.PUBLISHED)):
                 for batch in batches:
                     records.batches.update(batch.id, state=state)
-            records.findings.clear(table.name)
-            for batch in reversed(records.batches.of(table.name, BatchState.PUBLISHED)):
-                record_findings(records, batch, records.batches.report(batch.id))
+            _restore_findings(records, table, target)
+            end_repaired_holds(records, table, now)
             records.states.set(
                 table.name,
                 accepted_schema=then.schema,
                 accepted_breaks=None,
+                seen_schema=then.schema,
+                bookmark=then.bookmark,
                 audited_version=then.version,
                 audited_at=now,
                 last_batch_id=target.id,
@@ -74,6 +76,23 @@ def rollback(
             changed = {partition for batch in undone + restored for partition in batch.partitions}
             records.events.add(table.name, sorted(changed or target.partitions), "changed")
     return Rollback(target, undone, restored)
+
+
+def _restore_findings(records: Records, table: TableSpec, target: Batch) -> None:
+    """Those of published batches are worked out again. Those of other writers' earlier rows stay as they are."""
+    origins = {one.batch_id: records.batches.get(one.batch_id) for one in records.findings.of(table.name)}
+    kept = [
+        finding
+        for finding in records.findings.of(table.name)
+        if (batch := origins[finding.batch_id])
+        and batch.in_place
+        and (batch.origin == "schedule" or batch.number < target.number)
+    ]
+    records.findings.clear(table.name)
+    for batch in reversed(records.batches.of(table.name, BatchState.PUBLISHED)):
+        record_findings(records, batch, records.batches.report(batch.id))
+    for finding in kept:
+        records.findings.put(finding)
 
 
 def _restore_quarantine(workspace: Workspace, table: TableSpec, target: Batch) -> None:

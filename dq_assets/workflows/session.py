@@ -57,6 +57,14 @@ class Session:
         by = self.table.partition_by
         return Span(by, partitions) if by and partitions is not None else None
 
+    def subject_in(self, current: TableVersion, rows: Relation, partitions: tuple[Partition, ...]) -> Subject:
+        """For rows that are already in the table."""
+
+        def standing(wanted: Sequence[Partition] | None) -> Relation:
+            return current.rows(self.span(wanted))
+
+        return Subject(self.table, rows, self.now, self.other, partitions, standing, fed_in_parts=True)
+
     def count(self, rows: Relation) -> int:
         return int(self.planner.value(Count(rows)))
 

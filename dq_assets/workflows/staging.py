@@ -120,10 +120,9 @@ def batch_origin(batch_id: str) -> exp.Expr:
     return exp.Table(this=sql.call(BATCH_FUNCTION, sql.literal(batch_id)))
 
 
-def stage(session: Session, request: Request, batch_id: str) -> Staged:
+def stage(session: Session, request: Request, base: TableVersion | None, batch_id: str) -> Staged:
     """Raises DataError for a request that does not fit the table."""
     table = session.table
-    base = session.source.open(table.name)
     _refuse_unnamed_replace(table, request, base)
     if request.guessed_types and base:
         request = replace(request, rows=with_guessed_types_fixed(request.rows, base.schema, session.planner))

@@ -1,16 +1,19 @@
 """A project's folder, opened: its catalogue, its store and its sources, each on first use."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqlalchemy import make_url
 
 from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.catalogue.discovery import DISCOVERED_FILE, read_discovered
 from dq_assets.catalogue.drafts import TableDraft
 from dq_assets.catalogue.loader import CatalogueLoader
 from dq_assets.catalogue.settings import RULES_FOLDER, Settings, load_settings, rule_roots, settings_path
-from dq_assets.model.errors import DataError, Place, Problem, RuleError
+from dq_assets.model.discovered import Discovered
+from dq_assets.model.errors import DataError, Place, Problem, RuleError, StoreError
 from dq_assets.model.masking import without_secrets
 from dq_assets.store.store import Store
 
@@ -34,7 +37,7 @@ class Workspace:
             raise RuleError([Problem(Place(str(self.root)), message)])
         self._declared: Sequence[TableDraft] = ()
         self._use(load_settings(self.root))
-        self.catalogue = self._loader.load()
+        self._load(None)
 
     def _use(self, settings: Settings) -> None:
         self.rule_roots = rule_roots(self.root, settings)
@@ -42,28 +45,48 @@ class Workspace:
         self._loader = CatalogueLoader(self.rule_roots, self.root, settings)
         self._store: Store | None = None
         self._sources: dict[str, Source] = {}
+        self._discovered_stamp: object = None
+        self.discovered: Mapping[str, Discovered] = {}
+
+    def _load(self, store: Store | None) -> None:
+        """Without the store, the catalogue has only the tables that files know of."""
+        path = self.root / DISCOVERED_FILE
+        with store.read() if store else nullcontext() as records:
+            stamp = (path.exists() and path.stat().st_mtime_ns, records and records.discoveries.stamp())
+            if stamp != self._discovered_stamp:
+                found = read_discovered(self.root) + (records.discoveries.all() if records else [])
+                names = ((self.settings.canonical(table.name), table) for table in found)
+                self.discovered = {name.lower(): table for name, table in names if self.settings.includes(name)}
+                self._discovered_stamp = stamp
+        self.catalogue = self._loader.load(self._declared, self.discovered)
 
     def refresh(self) -> "Workspace":
         """Take up edited files. Each piece of work starts with this, so that an edit needs no deploy."""
         if (settings := load_settings(self.root)) != self.settings:
             self._use(settings)
-        self.catalogue = self._loader.load(self._declared)
+        try:
+            self._load(None if self._is_first_use else self.store)
+        except (StoreError, RuleError):  # work that needs the store will say so
+            self._load(None)
         return self
 
     def declare(self, drafts: Sequence[TableDraft]) -> None:
         """Add what Python code, and no file, says about tables."""
         self._declared = drafts
-        self.refresh()
+        self._load(None)
 
     @property
     def _local_catalog(self) -> Path:
         return self.root / LOCAL_CATALOG
 
     @property
-    def store(self) -> Store:
+    def _is_first_use(self) -> bool:
         # Beside a lake that already exists, a new store would be one with no holds.
-        first_use = not self.settings.sources and not self.settings.store and not self._local_catalog.exists()
-        return self._store or self.open_store(create=first_use)
+        return not self.settings.sources and not self.settings.store and not self._local_catalog.exists()
+
+    @property
+    def store(self) -> Store:
+        return self._store or self.open_store(create=self._is_first_use)
 
     def open_store(self, *, create: bool) -> Store:
         address = self.settings.expanded(self.settings.store or f"{STATE_FOLDER}/store.db", "store")

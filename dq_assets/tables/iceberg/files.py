@@ -104,9 +104,12 @@ class ManifestStatistics:
 
     def column(self, name: str) -> ColumnStatistics:
         if name not in self._columns:
-            field, type_ = self._fields[name], self._arrow.field(name).type
-            self._columns[name] = combined((f.record_count, file_statistics(f, field, type_)) for f in self._files)
+            self._columns[name] = combined(self.parts(name))
         return self._columns[name]
+
+    def parts(self, name: str) -> list[tuple[int, ColumnStatistics]]:
+        field, type_ = self._fields[name], self._arrow.field(name).type
+        return [(file.record_count, file_statistics(file, field, type_)) for file in self._files]
 
 
 def read_files(

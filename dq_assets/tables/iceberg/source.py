@@ -1,6 +1,6 @@
 """An Iceberg catalog as a source of tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -20,7 +20,7 @@ from dq_assets.model.errors import DataError
 from dq_assets.model.relation import ParquetFiles, Relation, Stream, leaf
 from dq_assets.model.types import storable_schema
 from dq_assets.tables.base import TableVersion, Write
-from dq_assets.tables.iceberg import commit
+from dq_assets.tables.iceberg import commit, listing
 from dq_assets.tables.iceberg.errors import lake_errors
 from dq_assets.tables.iceberg.files import local_path
 from dq_assets.tables.iceberg.version import NO_SNAPSHOT, IcebergVersion
@@ -64,6 +64,26 @@ class IcebergSource:
             inside = ((*parent, name[-1]) for parent in found for name in self.catalog.list_namespaces(parent))
             found = [name for name in inside if name[-1].lower() == part.lower()]
         return sorted(found, key=lambda name: (name != wanted, name))
+
+    def table_names(self) -> list[str]:
+        with lake_errors(f"source {self._name}"):
+            return [name.removeprefix("default.") for name in listing.table_names(self.catalog)]
+
+    def stamps(self, tables: Sequence[str], deadline: float | None = None) -> dict[str, str]:
+        if isinstance(self.catalog, SqlCatalog) and len(tables) > 1:
+            with lake_errors(f"source {self._name}"):
+                known = listing.pointers(self.catalog)
+            known = {name.lower(): pointer for name, pointer in known.items()} | known
+            names = {table: ".".join(self._identifier(table)) for table in tables}
+            return {table: known.get(name) or known.get(name.lower(), "") for table, name in names.items()}
+        return listing.stamps_by_loading(tables, self._stamp, deadline)
+
+    def _stamp(self, table: str) -> str:
+        try:
+            loaded = self._load(table)
+        except DataError:
+            return "unreadable"  # its audit will say why
+        return loaded.metadata_location if loaded else ""
 
     def open(self, table: str, version: str | None = None) -> IcebergVersion | None:
         loaded = self._load(table)

@@ -1,8 +1,10 @@
 """An Iceberg table at one snapshot."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
+from itertools import accumulate
 from uuid import NAMESPACE_OID, UUID, uuid5
 
 import pyarrow as pa
@@ -22,11 +24,14 @@ from pyiceberg.transforms import (
 from pyiceberg.types import DateType
 from sqlglot import exp
 
+from dq_assets.engines.base import Engine
 from dq_assets.model import sql
 from dq_assets.model.partition import Grain, Partitioning
 from dq_assets.model.relation import ColumnStatistics, Relation, empty
-from dq_assets.tables.base import Span
-from dq_assets.tables.iceberg.errors import lake_errors
+from dq_assets.model.table import TableSpec
+from dq_assets.tables.base import Changes, Span
+from dq_assets.tables.iceberg import changes
+from dq_assets.tables.iceberg.errors import lake_errors, needs_trino
 from dq_assets.tables.iceberg.files import arrow_schema, file_statistics, read_files
 
 BATCH_PROPERTY = "dq.batch-id"
@@ -152,6 +157,39 @@ class IcebergVersion:
         if all(self.lies_within(task, span) for task in tasks):
             return self.read(tasks, sql.select(source=self.origin, where=inside))
         return self.read(tasks).filter(inside)
+
+    @property
+    def bookmark(self) -> str:
+        return self.version
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        return self.table.properties
+
+    def require_readable(self) -> None:
+        if changes.summary_count(self.snapshot, "total-equality-deletes"):
+            raise needs_trino(self.name)
+
+    def newest_rows(self, most: int) -> Relation | None:
+        if changes.summary_count(self.snapshot, "total-records") <= most:
+            return None
+        # A plan lists the newest manifests first.
+        totals = accumulate((task.file.record_count for task in self.tasks()), initial=0)
+        return self.read([task for task, before in zip(self.tasks(), totals, strict=False) if before < most])
+
+    def changes_since(self, bookmark: str, table: TableSpec, engine: Engine) -> Changes:
+        snapshot = self.table.snapshot_by_id(int(bookmark)) if bookmark.isdigit() else None
+        then = IcebergVersion(self.name, self.table, snapshot) if snapshot or bookmark == NO_SNAPSHOT else None
+        with lake_errors(self.name):
+            return changes.changes_since(self, then)
+
+    def commit_times(self) -> list[datetime]:
+        return [
+            datetime.fromtimestamp(snapshot.timestamp_ms / 1000, UTC)
+            for snapshot in self.history()
+            if changes.operation(snapshot) in (Operation.APPEND, Operation.OVERWRITE)
+            and changes.summary_count(snapshot, "added-records")
+        ]
 
     def written_by(self, batch_id: str) -> Relation:
         mark = str(write_id(batch_id))

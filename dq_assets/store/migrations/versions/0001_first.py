@@ -31,6 +31,8 @@ def upgrade() -> None:
         sa.Column("schema", sa.LargeBinary(), nullable=True),
         sa.Column("version", sa.Text(), nullable=True),
         sa.Column("quarantine_version", sa.Text(), nullable=True),
+        sa.Column("since", sa.Text(), nullable=True),
+        sa.Column("note", sa.Text(), nullable=True),
         sa.Column("inputs", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("number"),
         sa.UniqueConstraint("id"),
@@ -55,6 +57,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
+        "discoveries",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("table", sa.Text(), nullable=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+        sa.UniqueConstraint("table"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "events",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("table", sa.Text(), nullable=False),
@@ -72,10 +83,11 @@ def upgrade() -> None:
         sa.Column("partition", sa.Text(), nullable=False),
         sa.Column("rule_id", sa.Text(), nullable=False),
         sa.Column("batch_id", sa.Text(), nullable=False),
+        sa.Column("sticky", sa.Boolean(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("severity", sa.Text(), nullable=False),
         sa.Column("message", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("table", "partition", "rule_id"),
+        sa.PrimaryKeyConstraint("table", "partition", "rule_id", "batch_id"),
     )
     op.create_table(
         "overrides",
@@ -96,7 +108,23 @@ def upgrade() -> None:
         sa.Column("audited_version", sa.Text(), nullable=True),
         sa.Column("audited_at", sa.DateTime(), nullable=True),
         sa.Column("last_batch_id", sa.Text(), nullable=True),
+        sa.Column("bookmark", sa.Text(), nullable=True),
+        sa.Column("seen_schema", sa.LargeBinary(), nullable=True),
+        sa.Column("stamp", sa.Text(), nullable=True),
+        sa.Column("upkeep", sa.JSON(), nullable=True),
+        sa.Column("loads", sa.JSON(), nullable=True),
+        sa.Column("due_at", sa.DateTime(), nullable=True),
+        sa.Column("overdue_at", sa.DateTime(), nullable=True),
+        sa.Column("retry", sa.Boolean(), nullable=True),
+        sa.Column("unfinished_since", sa.DateTime(), nullable=True),
+        sa.Column("retired", sa.Boolean(), nullable=True),
         sa.PrimaryKeyConstraint("table"),
+    )
+    op.create_table(
+        "waiting",
+        sa.Column("table", sa.Text(), nullable=False),
+        sa.Column("partition", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("table", "partition"),
     )
     op.create_table(
         "holds",

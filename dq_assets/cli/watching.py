@@ -1,0 +1,85 @@
+"""Commands for tables that other jobs write."""
+
+from typing import Annotated
+
+import typer
+
+from dq_assets.cli.options import HERE, AsFormat, By, Format, Reason, Root, Table, open_workspace
+from dq_assets.model.errors import DataError
+
+app = typer.Typer()
+_MOST_LISTED = 20
+
+
+@app.command()
+def discover(project: Root = HERE, format_: AsFormat = Format.TABLE) -> None:
+    """Record every table of each source in discovered.json, which definitions load offline."""
+    from dq_assets.cli.output import print_json, print_table, progress, say
+    from dq_assets.workflows import discovery
+
+    workspace = open_workspace(project)
+    with progress("Discovering") as working_on:
+        found = discovery.discover(workspace, working_on)
+    tables = sorted((workspace.catalogue.known(table.name) for table in found.tables), key=lambda table: table.name)
+    added, vanished = set(found.added), set(found.vanished)
+    rows = [
+        {
+            "table": table.name,
+            "tier": table.tier,
+            "owner": table.owner,
+            "domain": table.domain,
+            "partition_by": table.partition_by and f"{table.partition_by.column} ({table.partition_by.grain})",
+            "change": "new" if table.name in added else "vanished" if table.name in vanished else None,
+        }
+        for table in tables
+    ]
+    if format_ is Format.JSON:
+        print_json(rows)
+        return
+    if news := [row for row in rows if row["change"]]:
+        print_table(news[:_MOST_LISTED])
+        say("...\n" if len(news) > _MOST_LISTED else "")
+    say(f"{len(rows):,} tables are in discovered.json: {len(added):,} new, {len(vanished):,} vanished.")
+    say("Run dq watch to audit them now, or reload the code location in Dagster.")
+    if vanished:
+        say("A vanished table is a failure until you run dq retire TABLE.")
+
+
+@app.command()
+def watch(
+    tables: Annotated[list[str] | None, typer.Argument(help="Only these tables; by default all.")] = None,
+    project: Root = HERE,
+    format_: AsFormat = Format.TABLE,
+) -> None:
+    """Find new tables, audit new commits and judge freshness, once, with no Dagster daemon.
+
+    Exits with 1 if a rule of severity high or above failed, and with 2 if something could not be checked.
+    """
+    from dq_assets.cli.output import print_json, progress, say
+    from dq_assets.workflows import watch as watching
+
+    workspace = open_workspace(project)
+    with progress("Watching") as working_on:
+        done = watching.watch(workspace, only=tables or None, progress=working_on)
+    if format_ is Format.JSON:
+        print_json([{"table": one.batch.table, "batch": one.batch_id, **one.report.to_dict()} for one in done.outcomes])
+    else:
+        say("\n".join(map(str, done.outcomes)) or "Nothing has changed.")
+    for name in tables or ():
+        workspace.catalogue.known(name)
+    if done.faults:
+        raise DataError("\n".join(done.faults.values()))
+    workspace.catalogue.require_sound()
+    raise typer.Exit(max((one.report.exit_code for one in done.outcomes), default=0))
+
+
+@app.command()
+def retire(table: Table, reason: Reason = "no reason given", by: By = None, project: Root = HERE) -> None:
+    """Stop expecting a table that has vanished."""
+    from dq_assets.cli.output import say
+    from dq_assets.workflows import discovery
+
+    workspace = open_workspace(project)
+    spec = workspace.catalogue.known(table)
+    discovery.retire(workspace, table, reason, by)
+    say(f"Retired {spec.name}." + (f" Delete {spec.place.file} too." if spec.is_described else ""))

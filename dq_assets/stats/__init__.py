@@ -1,0 +1,1 @@
+"""Baselines and rhythms: numbers in, numbers out."""

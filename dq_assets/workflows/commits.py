@@ -1,0 +1,143 @@
+"""Audits what other writers committed. The verdicts and the cursor are saved together, so no commit is missed."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dq_assets.audit.auditor import not_judged
+from dq_assets.model import sql
+from dq_assets.model.batch import WATCH_PREFIX, Batch, BatchState, Outcome
+from dq_assets.model.check import TableCheck
+from dq_assets.model.drift import grown
+from dq_assets.model.partition import WHOLE, Partition
+from dq_assets.model.result import Report, Result, Status
+from dq_assets.model.scope import Subject
+from dq_assets.model.severity import Severity
+from dq_assets.model.table import Rule
+from dq_assets.store.states import TableState
+from dq_assets.tables.base import Removal, TableVersion
+from dq_assets.workflows import new_rows, quarantine
+from dq_assets.workflows.new_rows import NewRows
+from dq_assets.workflows.recording import record_audit
+from dq_assets.workflows.review import review
+from dq_assets.workflows.session import Session
+from dq_assets.workflows.staging import batch_origin
+
+
+def audit_commits(session: Session, current: TableVersion, run_id: str | None = None) -> Outcome | None:
+    """Under the table's lock. None if there was nothing to judge. Raises DataError if the table cannot be read."""
+    table, store = session.table, session.workspace.store
+    with store.read() as records:
+        state, waiting = records.states.get(table.name), records.waiting.of(table.name)
+        held = {hold.partition for hold in records.holds.open(table.name)}
+    partitions = {key: Partition.from_key(key, table.zone) for key in waiting}
+    closed = {key: one for key, one in partitions.items() if not table.is_open(one, session.now)}
+    reshaped = state.seen_schema is None or not state.seen_schema.equals(current.schema)
+    if state.bookmark == current.bookmark and not reshaped and not closed:
+        return None
+    new = new_rows.since(session, current, state.bookmark) if state.bookmark else new_rows.newest(session, current)
+    count = session.count(new.rows)
+    changed = bool(count or new.shrunk is not None or state.bookmark is None)
+    outcome = None
+    if changed or reshaped or closed:
+        if held & {WHOLE, *(one.key for one in new.shrunk or ())}:
+            new = replace(new, wiped=None)  # deleting held rows is the repair
+        judged = replace(
+            new, partitions=tuple(sorted({*new.partitions, *(closed.values() if table.partition_by else ())}))
+        )
+        outcome = _judge(session, current, state, judged, count, changed=changed, run_id=run_id)
+    with store.write() as records:
+        if outcome:
+            outcome = record_audit(records, outcome, table, session.now)
+            for partition in new.expired:
+                records.findings.clear(table.name, partition.key)
+            records.waiting.remove(table.name, closed)
+            touched = [partition.key for partition in new.partitions] or ([] if new.expired else [WHOLE])
+            records.events.add(table.name, touched if changed else (), "changed", outcome.batch_id, run_id)
+            records.states.set(table.name, audited_at=session.now, last_batch_id=outcome.batch_id)
+        records.states.set(
+            table.name,
+            bookmark=current.bookmark,
+            audited_version=current.version,
+            seen_schema=current.schema,
+        )
+        if not state.accepted_breaks:  # else the accepted schema is ahead of the table's
+            records.states.set(
+                table.name, accepted_schema=grown(state.accepted_schema or current.schema, current.schema)
+            )
+    if new.shrunk is not None:
+        review(session, current, None if new.whole else new.shrunk)
+    return outcome
+
+
+def _judge(
+    session: Session,
+    current: TableVersion,
+    state: TableState,
+    new: NewRows,
+    count: int,
+    *,
+    changed: bool,
+    run_id: str | None,
+) -> Outcome:
+    table = session.table
+    # The same after a crash, so that a second try replaces the first one's quarantined copies.
+    seed = repr((table.name.lower(), state.bookmark, state.last_batch_id))
+    batch_id = WATCH_PREFIX + hashlib.sha256(seed.encode()).hexdigest()[:12]
+    subject = replace(
+        session.subject_in(current, new.rows.shown_as(batch_origin(batch_id)), new.partitions),
+        replaced=new.wiped,
+        accepted_schema=None if state.accepted_breaks else state.accepted_schema,
+        offered_schema=current.schema,
+    )
+    rules = [rule for rule in table.rules if not rule.is_scheduled]
+    due = [rule for rule in rules if _applies(rule, subject, count, changed)]
+    found = dict(zip((rule.id for rule in due), session.audit(subject, due, current), strict=True))
+    results = [found.get(rule.id) or not_judged(table, rule, Status.SKIPPED, "there are no new rows") for rule in rules]
+    if new.bounded:
+        whole = session.subject_in(current, current.rows(), ())
+        results = [new_rows.with_statistics_of_the_rest(*pair, whole) for pair in zip(results, rules, strict=True)]
+    if new.note:
+        results = [replace(result, message=f"{result.message} ({new.note})") for result in results]
+    batch = Batch(
+        batch_id,
+        table.name,
+        BatchState.AUDITED,
+        "watch",
+        session.now,
+        tuple(partition.key for partition in new.partitions) or (WHOLE,),
+        input_rows=count,
+        quarantined_rows=_copy_to_quarantine(session, subject, rules, results, batch_id),
+        run_id=run_id,
+        schema=current.schema,
+        version=current.version,
+        since=state.bookmark,
+        note=new.note,
+        inputs=session.versions_read,
+    )
+    return Outcome(batch, Report(tuple(results)))
+
+
+def _applies(rule: Rule, subject: Subject, count: int, changed: bool) -> bool:
+    if isinstance(rule.check, TableCheck) and rule.check.judges_write:
+        return changed or rule.check.about_whole_table
+    extent = subject.extent(rule)
+    if extent == "batch":
+        return bool(count) or (changed and rule.is_row_rule)
+    return bool(subject.partitions) if extent == "partition" and subject.table.partition_by else changed
+
+
+def _copy_to_quarantine(
+    session: Session, subject: Subject, rules: Sequence[Rule], results: Sequence[Result], batch_id: str
+) -> int:
+    """The rows stay in their table, which is never modified."""
+    failed = {
+        result.id for result in results if result.status is Status.FAIL and result.severity is Severity.QUARANTINE
+    }
+    if not failed or session.table.mode != "enforce":
+        return 0
+    rows = quarantine.split(session, subject, [rule for rule in rules if rule.id in failed]).set_aside
+    own = sql.is_in(sql.column(quarantine.BATCH), [sql.literal(batch_id)])
+    base = session.source.open(session.table.quarantine_name)
+    quarantine.write(session, base, batch_id, rows, Removal(matching=lambda before: own))
+    return session.count(rows)

@@ -1,0 +1,87 @@
+"""Finds the tables of each source, and retires those that are gone for good."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from dq_assets.catalogue.discovery import describe, read_discovered, write_discovered
+from dq_assets.model.clock import current_time
+from dq_assets.model.discovered import Discovered
+from dq_assets.model.errors import DataError
+from dq_assets.model.partition import WHOLE
+from dq_assets.model.table import QUARANTINE_SUFFIX
+from dq_assets.model.values import table_name
+from dq_assets.tables.base import TableVersion
+from dq_assets.workflows.overrides import override
+from dq_assets.workflows.recording import end_repaired_holds
+from dq_assets.workflows.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Discovery:
+    tables: list[Discovered]
+    added: list[str]
+    # Recorded before and not there now. They stay until they are retired.
+    vanished: list[str]
+
+
+def listed(workspace: Workspace, source: str) -> list[str]:
+    """The source's tables that its patterns include, by the names that they go by here."""
+    names = []
+    for own_name in workspace.source(source).table_names():
+        with suppress(ValueError):  # no rule could name it either
+            name = workspace.settings.canonical(table_name(f"{source}.{own_name}"))
+            if not name.lower().endswith(QUARANTINE_SUFFIX) and workspace.settings.includes(name):
+                names.append(name)
+    return names
+
+
+def described(name: str, version: TableVersion) -> Discovered:
+    return describe(name, version.properties, version.partitioning)
+
+
+def take_in(workspace: Workspace, names: Sequence[str], progress: Callable[[str], None] = lambda name: None) -> None:
+    """Record these tables in the store, which makes them part of the catalogue in every process."""
+    found = []
+    for name in names:
+        progress(name)
+        try:
+            if version := workspace.source_of(name).open(name):
+                found.append(described(name, version))
+        except DataError:
+            found.append(workspace.discovered.get(name.lower()) or Discovered(name=name))  # its audit will say why
+    if changed := [table for table in found if workspace.discovered.get(table.name.lower()) != table]:
+        with workspace.store.write() as records:
+            records.discoveries.put(changed)
+        workspace.refresh()
+
+
+def discover(workspace: Workspace, progress: Callable[[str], None] = lambda name: None) -> Discovery:
+    """Write every table to the file that definitions load."""
+    recorded = {table.name.lower() for table in read_discovered(workspace.root)}
+    present = [name for source in workspace.settings.source_names for name in listed(workspace, source)]
+    take_in(workspace, present, progress)
+    tables, there = list(workspace.discovered.values()), {name.lower() for name in present}
+    write_discovered(workspace.root, tables)
+    added = sorted(name for name in present if name.lower() not in recorded)
+    return Discovery(tables, added, sorted(table.name for table in tables if table.name.lower() not in there))
+
+
+def retire(workspace: Workspace, name: str, reason: str, who: str | None = None) -> None:
+    """Stop expecting a table that has vanished. If it comes back, it is watched again."""
+    table, now = workspace.catalogue.known(name), current_time(None)
+    with workspace.store.lock(table.name):
+        if workspace.source_of(table.name).open(table.name):
+            raise DataError(f"{table.name} still exists; drop it first, or leave it out with exclude in dq.yaml")
+        with workspace.store.write() as records:
+            records.overrides.add(override(table, "retire", None, reason, who, now))
+            records.discoveries.remove(table.name)
+            records.findings.clear(table.name)
+            end_repaired_holds(records, table, now)
+            records.states.forget(table.name)
+            records.states.set(table.name, retired=True)
+            records.waiting.remove(table.name, records.waiting.of(table.name))
+            records.events.add(table.name, [WHOLE], "judged")
+    recorded = read_discovered(workspace.root)
+    if (kept := [one for one in recorded if one.name.lower() != table.name.lower()]) != recorded:
+        write_discovered(workspace.root, kept)

@@ -1,0 +1,90 @@
+"""Which tables need a look, found without reading a data file."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from dq_assets.model.errors import DataError, RuleError
+from dq_assets.model.table import TableSpec
+from dq_assets.store.states import TableState
+from dq_assets.workflows.discovery import listed
+from dq_assets.workflows.workspace import Workspace
+
+_NEVER = datetime.min.replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Due:
+    name: str
+    # What the table looked like before its audit. Saved afterwards, so a commit made meanwhile is still noticed.
+    stamp: str
+
+
+@dataclass
+class Poll:
+    due: list[Due] = field(default_factory=list)
+    # Sources that could not be asked, with the cause.
+    faults: dict[str, str] = field(default_factory=dict)
+    # The first table that there was no time for; the next poll starts there.
+    resume_at: str = ""
+
+
+def poll(
+    workspace: Workspace,
+    now: datetime,
+    *,
+    only: Sequence[str] | None = None,
+    domains: Collection[str] | None = None,
+    deadline: float | None = None,
+    resume_at: str = "",
+    retry_at_once: bool = False,
+) -> Poll:
+    """`deadline` is a time of `time.monotonic`. Most important tables first, and last those that a crash cut short."""
+    catalogue, settings, found = workspace.catalogue, workspace.settings, Poll()
+    with workspace.store.read() as records:
+        states, faulted = records.states.all(), records.findings.tables()
+    by_source: dict[str, dict[str, str]] = {source: {} for source in settings.source_names}
+    for name in [table.name for table in catalogue] if only is None else map(settings.canonical, only):
+        by_source[workspace.source_name(name)][name.lower()] = name
+    for source, known in by_source.items():
+        try:
+            names = known if only is not None else {name.lower(): name for name in listed(workspace, source)} | known
+            wanted = [names[key] for key in sorted(names, key=lambda key: (key < resume_at, key))]
+            wanted = [name for name in wanted if _is_ours(catalogue.find(name), domains)]
+            stamps = workspace.source(source).stamps(wanted, deadline) if wanted else {}
+        except (DataError, RuleError) as error:
+            found.faults[source] = str(error)
+            continue
+        found.resume_at = found.resume_at or next((name.lower() for name in wanted if name not in stamps), "")
+        for name, stamp in stamps.items():
+            table, state = catalogue.find(name), states.get(name.lower()) or TableState(name)
+            if catalogue.problems_of(name) or (not stamp and not expected(table, state)):
+                continue
+            due = Due(name, stamp)
+            timed = (state.due_at is not None and state.due_at < now) or (state.retry and retry_at_once)
+            if table is None or timed or state.stamp != full_stamp(due, table, states, name.lower() in faulted):
+                found.due.append(due)
+    found.due.sort(key=lambda due: _urgency(catalogue.find(due.name), states.get(due.name.lower())))
+    return found
+
+
+def _is_ours(table: TableSpec | None, domains: Collection[str] | None) -> bool:
+    """A new table's domain is not known yet, so whoever sees it first takes it in."""
+    return domains is None or table is None or table.domain in domains
+
+
+def expected(table: TableSpec | None, state: TableState) -> bool:
+    """Whether a table's absence is a failure. It is not for one that has yet to be built."""
+    return not state.retired and table is not None and (table.is_discovered or state.audited_version is not None)
+
+
+def _urgency(table: TableSpec | None, state: TableState | None) -> tuple[datetime, int]:
+    return (state and state.unfinished_since) or _NEVER, table.tier if table else 3
+
+
+def full_stamp(due: Due, table: TableSpec, states: Mapping[str, TableState], faulted: bool) -> str:
+    """Also changes when an edited rule, or a table that its rules read, could end a finding."""
+    read = [states.get(name.lower()) for rule in table.rules for name in rule.tables()] if faulted else []
+    context = repr((table.fingerprint, [state.audited_version for state in read if state and state.audited_version]))
+    return f"{hashlib.sha256(context.encode()).hexdigest()[:16]} {due.stamp}"

@@ -1,0 +1,103 @@
+"""One pass over the tables that need a look: new ones, changed ones, and those whose freshness is due."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from dq_assets.model.batch import Outcome
+from dq_assets.model.clock import current_time
+from dq_assets.model.errors import DataError
+from dq_assets.model.result import Report
+from dq_assets.store.store import LOCK_SECONDS, TableBusyError
+from dq_assets.workflows.commits import audit_commits
+from dq_assets.workflows.discovery import take_in
+from dq_assets.workflows.poll import Due, expected, full_stamp, poll
+from dq_assets.workflows.recovery import exclusive
+from dq_assets.workflows.review import review
+from dq_assets.workflows.session import Session, open_session
+from dq_assets.workflows.upkeep import judge_upkeep, report_unavailable, with_upkeep
+from dq_assets.workflows.workspace import Workspace
+
+# Whoever has the table's lock audits its commits too, so a pass over many tables does not wait for it.
+BUSY_SECONDS = 5
+
+
+@dataclass
+class Pass:
+    outcomes: list[Outcome] = field(default_factory=list)
+    # Sources that could not be asked, with the cause.
+    faults: dict[str, str] = field(default_factory=dict)
+
+
+def watch(
+    workspace: Workspace,
+    now: datetime | None = None,
+    *,
+    only: Sequence[str] | None = None,
+    domains: Collection[str] | None = None,
+    run_id: str | None = None,
+    progress: Callable[[str], None] = lambda table: None,
+) -> Pass:
+    """`run_id` is that of a Dagster run that shows the results itself."""
+    polled = poll(workspace, current_time(now), only=only, domains=domains, retry_at_once=True)
+    take_in(
+        workspace, [due.name for due in polled.due if due.stamp and workspace.settings.includes(due.name)], progress
+    )
+    done = Pass(faults=polled.faults)
+    for due in polled.due:
+        table = workspace.catalogue.find(due.name)
+        if table is None or workspace.catalogue.problems_of(table.name):
+            continue
+        progress(table.name)
+        wait = LOCK_SECONDS if only is not None and len(only) == 1 else BUSY_SECONDS
+        try:
+            with open_session(workspace, table, now) as session, exclusive(workspace, table, session.now, wait):
+                outcome = _look(session, due, run_id)
+        except TableBusyError:
+            if wait == LOCK_SECONDS:
+                raise
+            continue
+        except DataError as error:  # an unfinished publish could not be settled
+            done.faults[table.name] = str(error)
+            continue
+        done.outcomes += [outcome] if outcome else []
+    return done
+
+
+def catch_up(workspace: Workspace, name: str, now: datetime | None = None, run_id: str | None = None) -> Outcome | None:
+    """Audit one table's new commits now. Raises DataError if its source cannot be asked."""
+    done = watch(workspace, now, only=[name], run_id=run_id)
+    if done.faults:
+        raise DataError("; ".join(done.faults.values()))
+    return next(iter(done.outcomes), None)
+
+
+def _look(session: Session, due: Due, run_id: str | None) -> Outcome | None:
+    table, store = session.table, session.workspace.store
+    with store.write() as records:
+        state = records.states.get(table.name)
+        records.states.set(table.name, unfinished_since=session.now)
+    audited: Outcome | None = None
+    upkeep: tuple[Report, Outcome | None] = Report(), None
+    try:
+        if current := session.source.open(table.name):
+            current.require_readable()
+            audited = audit_commits(session, current, run_id)
+            if state.retry or not (state.stamp or "").startswith(_stamp(session, due).split()[0]):
+                review(session, current)
+            upkeep = judge_upkeep(session, current, run_id)
+        elif expected(table, state):
+            upkeep = report_unavailable(session, None, run_id)
+    except DataError as error:
+        upkeep = report_unavailable(session, error, run_id)
+    stamp = _stamp(session, due)
+    with store.write() as records:
+        records.states.set(table.name, stamp=stamp, unfinished_since=None, retired=state.retired and not due.stamp)
+    return with_upkeep(audited, upkeep[0], session) if audited else upkeep[1]
+
+
+def _stamp(session: Session, due: Due) -> str:
+    table = session.table
+    with session.workspace.store.read() as records:
+        read = {name.lower(): records.states.get(name) for rule in table.rules for name in rule.tables()}
+        return full_stamp(due, table, read, bool(records.findings.of(table.name)))
