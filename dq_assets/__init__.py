@@ -9,14 +9,26 @@ if TYPE_CHECKING:
     from dq_assets.api.check import check
     from dq_assets.api.project import Project
     from dq_assets.defs.builders import table
+    from dq_assets.defs.component import DataQuality
     from dq_assets.defs.definitions import build_definitions
 
-__all__ = ["BlockedError", "DataError", "DqError", "Project", "RuleError", "build_definitions", "check", "table"]
+__all__ = [
+    "BlockedError",
+    "DataError",
+    "DataQuality",
+    "DqError",
+    "Project",
+    "RuleError",
+    "build_definitions",
+    "check",
+    "table",
+]
 
 # Loaded on first use: `dq --help` should not pay for DuckDB, nor `dq check` for Dagster.
 _HOMES = {
     "check": "api.check",
     "Project": "api.project",
+    "DataQuality": "defs.component",
     "table": "defs.builders",
     "build_definitions": "defs.definitions",
 }

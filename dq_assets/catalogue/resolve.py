@@ -9,12 +9,13 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from dq_assets.catalogue import tiers
+from dq_assets.catalogue.asset_drafts import AssetDraft
 from dq_assets.catalogue.discovery import DISCOVERED_FILE, options_of
 from dq_assets.catalogue.drafts import RuleDraft, TableDraft
 from dq_assets.catalogue.options import Write
 from dq_assets.catalogue.settings import Settings
 from dq_assets.checks.keys import PrimaryKey
-from dq_assets.model.discovered import Discovered
+from dq_assets.model.discovered import AssetFacts, Discovered
 from dq_assets.model.errors import Problem
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import Dependency, Rule, TableSpec
@@ -23,9 +24,12 @@ from dq_assets.model.table import Dependency, Rule, TableSpec
 def resolve_table(
     drafts: Sequence[TableDraft], folder: str | None, settings: Settings, found: Discovered | None = None
 ) -> tuple[TableSpec, list[Problem]]:
-    name = settings.canonical(drafts[0].name)
+    # Definitions that are loaded here know their assets better than the store's record of them does.
+    declared = next((draft for draft in drafts if isinstance(draft, AssetDraft)), None)
+    asset = declared.asset if declared else found.asset if found else None
+    name = settings.canonical((declared or (found if asset else None) or drafts[0]).name)
     given, problems = _merged_options(drafts)
-    given = (options_of(found.stated) if found else {}) | given
+    given = options_of(asset.options if asset else {}) | options_of(found.stated if found else {}) | given
     for pattern in settings.tables:
         if pattern.matches(name) or pattern.matches(".".join(settings.locate(name))):
             inherited = pattern.given()
@@ -35,6 +39,8 @@ def resolve_table(
         if "query" in given or "write" in given:  # whoever writes it here has said how it is divided
             hinted.pop("partition_by", None)
         given = hinted | given
+    if asset:
+        given |= _inherited(given, asset)
     is_described = drafts[0].place.file != DISCOVERED_FILE
     given.setdefault("tier", 2 if is_described else 3)
     switches = {**settings.tiers.get(given["tier"], {}), **given.pop("defaults", {})}
@@ -47,7 +53,7 @@ def resolve_table(
         write="merge" if write.merge else write.mode or "replace",
         merge_key=write.merge,
         zone=ZoneInfo(given.pop("timezone", "UTC")),
-        is_discovered=found is not None,
+        is_discovered=found is not None and found.listed,
         is_described=is_described,
         **given,
     )
@@ -61,6 +67,15 @@ def resolve_table(
             written[rule.id.lower()] = rule
     rules = list(written.values())
     return replace(table, rules=(*rules, *_default_rules(table, rules, switches))), problems
+
+
+def _inherited(given: dict[str, Any], asset: AssetFacts) -> dict[str, Any]:
+    """Its lineage adds to a file's, and its grain completes a `partition_by` that names only the column."""
+    parents = (Dependency.model_construct(table=parent) for parent in asset.parents)
+    inherited: dict[str, Any] = {"depends_on": (*parents, *given.get("depends_on", ()))}
+    if asset.grain and (by := given.get("partition_by")) and "grain" not in by.model_fields_set:
+        inherited["partition_by"] = by.model_copy(update={"grain": asset.grain})
+    return inherited
 
 
 def _merged_options(drafts: Sequence[TableDraft]) -> tuple[dict[str, Any], list[Problem]]:

@@ -103,10 +103,11 @@ def coverage(
     try:
         with workspace.open_store(create=False).read() as records:
             history = records.firings.by_rule()
+        workspace.refresh()  # the store knows the lineage of users' own assets
     except (StoreError, RuleError) as error:
         history = None
         not_checked.append(f"which rules have fired, for want of a store ({error})")
-    report = measure(workspace.catalogue, history, current_time(None), max_severe)
+    report = measure(workspace.catalogue, history, current_time(None), max_severe, workspace.discovered.values())
     if format_ is Format.JSON:
         print_json({**asdict(report), "not_checked": not_checked})
     else:

@@ -25,5 +25,6 @@ def print_coverage(report: Coverage, not_checked: Sequence[str], max_severe: int
         columns = ("id", "owner", "added", "runs", "first_run", "last_fired")
         section("Rules that have not fired in a year", report.quiet_rules, *columns)
     section(f"Owners with more than {max_severe:,} severe rules", report.overloaded_owners)
+    section("Ungated edges, whose reader needs require_healthy", report.ungated_edges)
     for note in not_checked:
         say(f"\nNot checked: {note}")

@@ -7,24 +7,27 @@ from typing import Any
 
 import dagster as dg
 
+from dq_assets.catalogue.asset_drafts import AssetDraft
 from dq_assets.defs import names, verdicts
+from dq_assets.defs.adoption import remember
 from dq_assets.defs.builders import BuildContext, Builder
-from dq_assets.defs.partitions import partition_start
+from dq_assets.defs.partitions import partition_start, partitions_covered, partitions_definition
 from dq_assets.defs.specs import asset_spec, check_specs
 from dq_assets.model.batch import Outcome
 from dq_assets.model.errors import DqError
-from dq_assets.model.partition import WHOLE
+from dq_assets.model.partition import WHOLE, Partition
 from dq_assets.model.result import objection
 from dq_assets.model.table import TableSpec
 from dq_assets.workflows.build import build
 from dq_assets.workflows.recheck import recheck
+from dq_assets.workflows.watch import catch_up
 from dq_assets.workflows.workspace import Workspace
 
 Context = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 
 
 def built_asset(workspace: Workspace, table: TableSpec, builder: Builder | None) -> dg.AssetsDefinition:
-    spec = asset_spec(table, workspace.catalogue, built=True)
+    spec = table_spec(workspace, table, built=True)
 
     @dg.multi_asset(name=names.op_name(table.name), specs=[spec], check_specs=check_specs(table), can_subset=True)
     def build_table(context: dg.AssetExecutionContext) -> Iterator[Any]:
@@ -48,12 +51,47 @@ def built_asset(workspace: Workspace, table: TableSpec, builder: Builder | None)
     return build_table
 
 
-def table_checks(workspace: Workspace, table: TableSpec) -> dg.AssetChecksDefinition:
+def table_spec(workspace: Workspace, table: TableSpec, *, built: bool) -> dg.AssetSpec:
+    spec = asset_spec(table, workspace.catalogue, built=built)
+    # Dagster refuses to map time onto a user's asset that has no time partitions, though its table has.
+    parents = filter(None, (workspace.catalogue.find(one.table) for one in table.depends_on))
+    timeless = {names.asset_key(parent.name) for parent in parents if partitions_definition(parent) is None}
+    return spec.replace_attributes(deps=[dep.asset_key if dep.asset_key in timeless else dep for dep in spec.deps])
+
+
+def table_checks(workspace: Workspace, table: TableSpec, draft: AssetDraft | None) -> dg.AssetChecksDefinition:
+    """For a table that someone else writes. `draft` is what their asset says about it, if they have one."""
+
     @dg.multi_asset_check(name=names.op_name(table.name), specs=check_specs(table), can_subset=True)
     def check_table(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        yield from _check_only(context, workspace, table)
+        with _failing_plainly():
+            current = workspace.refresh().catalogue.usable(table.name)
+            covered = partitions_covered(current, context.run.tags.get("dagster/partition"))
+            outcome = _audit_new_or_again(workspace, current, covered, context.run.run_id)
+            remember(workspace, [draft] if draft else [])
+            with workspace.store.read() as records:
+                holds = records.holds.open(table.name)
+        # The holds decide, not this outcome: the sensor may have found the fault first, or someone released it.
+        read = {WHOLE, *(partition.key for partition in covered or ())}
+        stops = any(covered is None or hold.partition in read for hold in holds)
+        evaluations = [
+            *verdicts.rule_evaluations(table, current, outcome, stops=stops),
+            verdicts.gate_evaluation(table, holds, outcome, stops=stops),
+        ]
+        yield from (one.in_run() for one in evaluations if one.key in context.selected_asset_check_keys)
 
     return check_table
+
+
+def _audit_new_or_again(
+    workspace: Workspace, table: TableSpec, covered: list[Partition] | None, run_id: str
+) -> Outcome:
+    outcome = catch_up(workspace, table.name, run_id=run_id)
+    # With no new commit, an outcome holds only the results of freshness.
+    complete = outcome and {rule.id for rule in table.rules} <= {result.id for result in outcome.report}
+    if outcome and complete and (covered is None or any(one.key in outcome.batch.partitions for one in covered)):
+        return outcome
+    return recheck(workspace, table.name, covered[-1].key if covered else None, run_id)
 
 
 def _check_only(context: Context, workspace: Workspace, table: TableSpec) -> list[dg.AssetCheckResult]:

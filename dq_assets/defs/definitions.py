@@ -6,12 +6,14 @@ from collections.abc import Collection
 
 import dagster as dg
 
-from dq_assets.defs import builders
-from dq_assets.defs.assets import built_asset, table_checks
+from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.defs import adoption, builders, names, user_assets
+from dq_assets.defs.assets import built_asset, table_checks, table_spec
 from dq_assets.defs.build_sensor import build_sensor
 from dq_assets.defs.report_sensor import report_sensor
-from dq_assets.defs.specs import asset_spec
+from dq_assets.defs.watch_sensor import watch_definitions
 from dq_assets.model.errors import DqError, Problem, RuleError, suggestion
+from dq_assets.model.table import TableSpec
 from dq_assets.workflows.workspace import Workspace
 
 log = logging.getLogger("dq_assets")
@@ -24,32 +26,57 @@ def build_definitions(
 ) -> dg.Definitions:
     """Every table as an asset with its checks, and the sensors. It opens neither the lake nor the store.
 
+    `existing` are a user's own definitions: their assets keep their keys and get the checks of their tables.
     `domains` keeps only those domains' tables; holds still reach across code locations, through the store.
     """
+    ours = added_definitions(root, existing, domains)
+    # A process for each step would load the definitions again for each table.
+    return dg.Definitions.merge(existing or dg.Definitions(executor=dg.in_process_executor), ours)
+
+
+def added_definitions(
+    root: str | os.PathLike[str], existing: dg.Definitions | None, domains: Collection[str] | None
+) -> dg.Definitions:
+    """Only what we add to `existing`."""
     workspace = Workspace(os.fspath(root))
+    domains = [domains] if isinstance(domains, str) else domains
+    location = "all" if domains is None else ",".join(sorted(set(domains)))
     functions = _functions(workspace)
-    catalogue = workspace.catalogue
-    for problem in catalogue.all_problems():
-        log.error("%s (its tables are closed until it is fixed)", problem)
-    known = {table.domain for table in catalogue}
-    wanted = known if domains is None else {domains} if isinstance(domains, str) else set(domains)
-    for unknown in wanted - known:
-        raise DqError(f'no table is in the domain "{unknown}"; {suggestion(unknown, known)}')
-    loaded = {key: table for key, table in catalogue.tables.items() if table.domain in wanted}
+    function_drafts = [builder.draft for builder in functions.values()]
+    workspace.declare(function_drafts)
+    assets = user_assets.read_assets(existing) if existing else []
+    by_table = adoption.tables_of(workspace, assets)
+    user_assets.register(workspace.root, by_table)
+    drafts = {draft.name.lower(): draft for draft in adoption.asset_drafts(workspace, by_table, assets, location)}
+    workspace.declare([*function_drafts, *drafts.values()])
+
+    loaded = _in_domains(workspace.catalogue, domains)
     built = {key: table for key, table in loaded.items() if table.query or key in functions}
-    others = [table for key, table in loaded.items() if key not in built]
-    location = ",".join(sorted(wanted)) if domains is not None else "all"
+    others = {key: table for key, table in loaded.items() if key not in built}
+    sensors = [report_sensor(workspace, loaded), *([build_sensor(workspace, built, location)] if built else [])]
+    if existing:
+        adoption.require_known(loaded, built, by_table)
+        sensors.append(adoption.record_sensor(workspace, list(drafts.values()), location))
+    declared = {asset.spec.key for asset in assets if asset.is_declared}
+    external = [table for table in others.values() if names.asset_key(table.name) not in declared]
     ours = dg.Definitions(
         assets=[
             *(built_asset(workspace, table, functions.get(key)) for key, table in built.items()),
-            *(asset_spec(table, catalogue, built=False) for table in others),
+            *(table_spec(workspace, table, built=False) for table in external),
         ],
-        asset_checks=[table_checks(workspace, table) for table in others],
-        sensors=[report_sensor(workspace, loaded), *([build_sensor(workspace, built, location)] if built else [])],
-        # A process for each step would load the definitions again for each table.
-        executor=None if existing else dg.in_process_executor,
+        asset_checks=[table_checks(workspace, table, drafts.get(key)) for key, table in others.items()],
+        sensors=sensors,
     )
-    return dg.Definitions.merge(existing, ours) if existing else ours
+    return dg.Definitions.merge(ours, watch_definitions(workspace, domains))
+
+
+def _in_domains(catalogue: Catalogue, domains: Collection[str] | None) -> dict[str, TableSpec]:
+    for problem in catalogue.all_problems():
+        log.error("%s (its tables are closed until it is fixed)", problem)
+    known = {table.domain for table in catalogue}
+    for unknown in set(domains or ()) - known:
+        raise DqError(f'no table is in the domain "{unknown}"; {suggestion(unknown, known)}')
+    return {key: table for key, table in catalogue.tables.items() if domains is None or table.domain in domains}
 
 
 def _functions(workspace: Workspace) -> dict[str, builders.Builder]:
@@ -62,5 +89,4 @@ def _functions(workspace: Workspace) -> dict[str, builders.Builder]:
             raise RuleError([Problem(builder.draft.place, message)])
         if builder.lives_in(workspace.root) or (table and not table.query):
             found[workspace.settings.canonical(builder.draft.name).lower()] = builder
-    workspace.declare([builder.draft for builder in found.values()])
     return found

@@ -6,6 +6,7 @@ from collections import Counter
 
 import dagster as dg
 
+from dq_assets.defs.user_assets import asset_of
 from dq_assets.model.table import TableSpec
 
 GATE = "dq_gate"
@@ -22,6 +23,8 @@ def _fitted(text: str, allowed: str) -> str:
 
 
 def asset_key(table: str) -> dg.AssetKey:
+    if asset := asset_of(table):
+        return asset.spec.key
     return dg.AssetKey([_fitted(part, "A-Za-z0-9_-") for part in table.split(".")])
 
 
@@ -46,5 +49,6 @@ def check_names(table: TableSpec) -> dict[str, str]:
     """Each rule's check name, by its id."""
     names = {rule.id: re.sub(r"[^A-Za-z0-9_.]", "_", rule.id.removeprefix(f"{table.name}.")) for rule in table.rules}
     # Dagster treats `a.b` and `a_b` as one name.
-    uses = Counter([GATE, *(name.replace(".", "_") for name in names.values())])
+    taken = asset.check_names if (asset := asset_of(table.name)) else ()
+    uses = Counter(name.replace(".", "_") for name in (GATE, *taken, *names.values()))
     return {id_: name if uses[name.replace(".", "_")] == 1 else f"{name}_{_digest(id_)}" for id_, name in names.items()}

@@ -1,10 +1,11 @@
 """Our partitions as Dagster's, and back."""
 
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from functools import cache
 
 import dagster as dg
 
+from dq_assets.defs.user_assets import asset_of
 from dq_assets.model.partition import Grain, Partition
 from dq_assets.model.table import TableSpec
 
@@ -13,6 +14,8 @@ DEFAULT_STARTS = {"hour": date(2024, 1, 1), "day": date(2010, 1, 1), "month": da
 
 
 def partitions_definition(table: TableSpec) -> dg.TimeWindowPartitionsDefinition | None:
+    if (asset := asset_of(table.name)) and asset.is_declared:
+        return asset.time_partitions
     by = table.partition_by
     return _definition(by.grain, by.start or DEFAULT_STARTS[by.grain], str(table.zone)) if by else None
 
@@ -42,6 +45,18 @@ def dagster_key(table: TableSpec, key: str) -> str | None:
 
 def partition_start(table: TableSpec, dagster_partition: str | None) -> datetime | None:
     definition = partitions_definition(table)
-    if definition is None or dagster_partition is None:
+    if definition is None or dagster_partition is None or table.partition_by is None:
         return None
     return definition.time_window_for_partition_key(dagster_partition).start
+
+
+def partitions_covered(table: TableSpec, dagster_partition: str | None) -> list[Partition] | None:
+    """The table's partitions in a run's, which may be wider if the asset is a user's. None for the whole table."""
+    definition = partitions_definition(table)
+    if definition is None or dagster_partition is None or table.partition_by is None:
+        return None
+    try:
+        window = definition.time_window_for_partition_key(dagster_partition)
+    except ValueError:  # the run's partition is of another asset's grain
+        return None
+    return list(table.partition_by.between(window.start, window.end - timedelta(microseconds=1), table.zone))

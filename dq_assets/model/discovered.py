@@ -1,10 +1,24 @@
-"""What a source says about one of its tables."""
+"""What a source, and a user's Dagster asset, say about a table."""
 
 from typing import Any
 
 from pydantic import Field
 
+from dq_assets.model.partition import Grain
 from dq_assets.model.values import Strict, TableName
+
+
+class AssetFacts(Strict):
+    # The asset's key, joined with dots. A rule file may use it for the table's name.
+    key: str
+    # The domains of the code location that said so, which alone may take it back.
+    location: str = "all"
+    # Keys of a table file.
+    options: dict[str, Any] = Field({})
+    parents: tuple[str, ...] = ()
+    # Assets that read the table and are not tables themselves.
+    readers: tuple[str, ...] = ()
+    grain: Grain | None = None
 
 
 class Discovered(Strict):
@@ -12,3 +26,6 @@ class Discovered(Strict):
     # Keys of a table file. `stated` come from `dq.*` properties; `hinted` from other properties and the layout.
     stated: dict[str, Any] = Field({})
     hinted: dict[str, Any] = Field({})
+    asset: AssetFacts | None = None
+    # False while only an asset speaks of it: it may not have been written yet.
+    listed: bool = True

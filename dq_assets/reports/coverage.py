@@ -8,6 +8,8 @@ from typing import get_args
 
 from dq_assets.catalogue.lint import written_rules
 from dq_assets.model.check import Dimension
+from dq_assets.model.discovered import Discovered
+from dq_assets.model.lineage import Lineage
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import Rule, Stage, TableSpec
 from dq_assets.store.firings import RuleHistory
@@ -51,6 +53,15 @@ class OwnerLoad:
 
 
 @dataclass(frozen=True)
+class UngatedEdge:
+    """A hold on `table` cannot stop `reader` by itself, because someone else runs that."""
+
+    table: str
+    reader: str
+    reader_owner: str | None
+
+
+@dataclass(frozen=True)
 class Coverage:
     tables: int
     rules: int
@@ -61,9 +72,16 @@ class Coverage:
     # None where there is no history to tell from.
     quiet_rules: list[QuietRule] | None
     overloaded_owners: list[OwnerLoad]
+    ungated_edges: list[UngatedEdge]
 
 
-def coverage(tables: Iterable[TableSpec], history: History | None, now: datetime, max_severe: int) -> Coverage:
+def coverage(
+    tables: Iterable[TableSpec],
+    history: History | None,
+    now: datetime,
+    max_severe: int,
+    discovered: Iterable[Discovered] = (),
+) -> Coverage:
     ordered = sorted(tables, key=lambda table: (table.tier, table.name))
     written = [(table, rule) for table in ordered for rule in written_rules(table)]
     gaps = [gap for gap in map(_gaps, ordered) if gap.missing_dimensions or gap.missing_stages]
@@ -76,7 +94,18 @@ def coverage(tables: Iterable[TableSpec], history: History | None, now: datetime
         gaps=gaps,
         quiet_rules=None if history is None else list(_quiet(written, history, now)),
         overloaded_owners=[load for load in _loads(written) if load.severe > max_severe],
+        ungated_edges=list(_ungated(ordered, discovered)),
     )
+
+
+def _ungated(tables: Sequence[TableSpec], discovered: Iterable[Discovered]) -> Iterator[UngatedEdge]:
+    lineage, by_name = Lineage(tables), {table.name: table for table in tables}
+    readers = {found.name.lower(): found.asset.readers for found in discovered if found.asset}
+    for table in tables:
+        if any(rule.severity is Severity.BLOCK for rule in table.rules):
+            children = (by_name[edge.child] for edge in lineage.children(table.name))
+            yield from (UngatedEdge(table.name, child.name, child.owner) for child in children if not child.query)
+            yield from (UngatedEdge(table.name, reader, None) for reader in readers.get(table.name.lower(), ()))
 
 
 def _gaps(table: TableSpec) -> TableGaps:

@@ -1,0 +1,147 @@
+"""Finds the table of each of a user's assets, and tells other processes what the assets say."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import dagster as dg
+
+from dq_assets.catalogue.asset_drafts import AssetDraft
+from dq_assets.catalogue.discovery import DISCOVERED_FILE
+from dq_assets.defs.user_assets import UserAsset, asset_of
+from dq_assets.model.discovered import AssetFacts, Discovered
+from dq_assets.model.errors import Place, Problem, RuleError, suggestion
+from dq_assets.model.table import TableSpec
+from dq_assets.model.values import table_name
+from dq_assets.workflows.workspace import Workspace
+
+
+def tables_of(workspace: Workspace, assets: Iterable[UserAsset]) -> dict[str, UserAsset]:
+    """Each asset, by the name that its table has or would have."""
+    found: dict[str, tuple[str, UserAsset]] = {}
+    # Of two assets for one table, that which declares and names it comes first.
+    for asset in sorted(assets, key=lambda asset: (not asset.is_declared, not asset.table_name)):
+        with suppress(ValueError):  # no table can have such a name
+            name = _table_of(workspace, asset)
+            found.setdefault(name.lower(), (name, asset))
+    return dict(found.values())
+
+
+def _table_of(workspace: Workspace, asset: UserAsset) -> str:
+    name = _in_a_source(workspace, asset) or table_name(asset.table_name or asset.name)
+    catalogue = workspace.catalogue
+    if asset.table_name and name.count(".") == 2 and not (_in_a_source(workspace, asset) or catalogue.find(name)):
+        # The first part is what their query engine calls the catalog.
+        short = name.partition(".")[2]
+        name = short if catalogue.find(short) or catalogue.find(asset.name) else name
+    known = catalogue.find(name)
+    return known.name if known else workspace.settings.canonical(name)
+
+
+def _in_a_source(workspace: Workspace, asset: UserAsset) -> str | None:
+    """The table, if the asset names it as database.schema.table and that database is a source."""
+    database, _, rest = table_name(asset.table_name).partition(".") if asset.table_name else ("", "", "")
+    for name in workspace.settings.source_names if "." in rest else ():
+        # DuckDB names a database after its file.
+        path = getattr(workspace.settings.sources.get(name), "path", None)
+        if database.lower() in (name.lower(), Path(path or name).stem.lower()):
+            return f"{name}.{rest}"
+    return None
+
+
+def asset_drafts(
+    workspace: Workspace, by_table: Mapping[str, UserAsset], assets: Sequence[UserAsset], location: str
+) -> list[AssetDraft]:
+    """For the assets that are known to be tables. The others, such as models and files, get no checks."""
+    catalogue = workspace.catalogue
+    tables = {
+        asset.spec.key: name
+        for name, asset in by_table.items()
+        if catalogue.find(name)
+        or catalogue.find(asset.name)
+        or (_in_a_source(workspace, asset) and workspace.settings.includes(name))
+    }
+    parents = {asset.spec.key: [dep.asset_key for dep in asset.spec.deps] for asset in assets}
+    readers = defaultdict(list)
+    for asset in assets:
+        for parent in parents[asset.spec.key] if asset.spec.key not in tables else ():
+            readers[parent].append(asset.name)
+    drafts = []
+    for name, asset in by_table.items():
+        if (key := asset.spec.key) in tables:
+            facts = AssetFacts(
+                key=asset.name,
+                location=location,
+                options=asset.options(),
+                parents=_nearest_tables(key, parents, tables),
+                readers=tuple(readers[key]),
+                grain=asset.grain,
+            )
+            drafts.append(AssetDraft(name, Place(DISCOVERED_FILE), asset=facts))
+    return drafts
+
+
+def _nearest_tables(
+    key: dg.AssetKey, parents: Mapping[dg.AssetKey, list[dg.AssetKey]], tables: Mapping[dg.AssetKey, str]
+) -> tuple[str, ...]:
+    """Lineage runs on through assets that are not tables."""
+    queue, seen = [key], {key}
+    for child in queue:
+        fresh = set(parents.get(child, ())) - seen
+        seen |= fresh
+        queue += fresh - tables.keys()
+    return tuple(sorted(tables[one] for one in seen - {key} if one in tables))
+
+
+def require_known(tables: Mapping[str, TableSpec], built: Collection[str], by_table: Mapping[str, UserAsset]) -> None:
+    """Dagster would show a misspelt name as a new asset, and the real one would go unchecked."""
+    problems = []
+    for key, table in tables.items():
+        asset = asset_of(table.name)
+        if key in built and asset and asset.is_declared:
+            message = f"{table.name} is built here, and is also your asset {asset.name}; keep one of the two"
+            problems.append(Problem(table.place, message))
+        elif not (key in built or asset or table.is_discovered):
+            meant = [name for name, one in by_table.items() if one.name.lower() == key]
+            known = [*by_table, *(one.name for one in tables.values() if one.is_discovered)]
+            hint = suggestion(meant[0] if meant else table.name, known, most_listed=10)
+            message = f'"{table.name}" is not the table of any asset; {hint} If no asset writes it, run dq discover.'
+            problems.append(Problem(table.place, message))
+    if problems:
+        raise RuleError(problems)
+
+
+def remember(workspace: Workspace, drafts: Iterable[AssetDraft]) -> None:
+    changed = []
+    for draft in drafts:
+        known = workspace.discovered.get(draft.name.lower()) or Discovered(name=draft.name, listed=False)
+        if known.asset != draft.asset and workspace.settings.includes(draft.name):
+            changed.append(known.model_copy(update={"asset": draft.asset}))
+    if changed:
+        with workspace.store.write() as records:
+            records.discoveries.put(changed)
+
+
+def _forget_others(workspace: Workspace, drafts: Sequence[AssetDraft], location: str) -> None:
+    kept = {draft.name.lower() for draft in drafts}
+    for key, known in workspace.discovered.items():
+        if known.asset and known.asset.location == location and key not in kept:
+            with workspace.store.write() as records:
+                records.discoveries.remove(known.name)
+                records.discoveries.put([known.model_copy(update={"asset": None})] if known.listed else [])
+
+
+def record_sensor(workspace: Workspace, drafts: Sequence[AssetDraft], location: str) -> dg.SensorDefinition:
+    @dg.sensor(
+        name="dq_record_assets",
+        minimum_interval_seconds=60,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Saves your assets' lineage, owners and tiers, for dq commands and other code locations.",
+    )
+    def record_assets() -> dg.SkipReason:
+        remember(workspace.refresh(), drafts)
+        _forget_others(workspace, drafts, location)
+        return dg.SkipReason("The store is up to date.")
+
+    return record_assets

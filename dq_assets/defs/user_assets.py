@@ -1,0 +1,95 @@
+"""A user's own assets, as Dagster describes them."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from dq_assets.catalogue.discovery import describe
+from dq_assets.model.partition import Grain
+
+_GRAINS: dict[str, Grain] = {"HOURLY": "hour", "DAILY": "day", "MONTHLY": "month"}
+
+
+@dataclass(frozen=True)
+class UserAsset:
+    spec: dg.AssetSpec
+    check_names: frozenset[str]
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.spec.key.path)
+
+    @property
+    def is_declared(self) -> bool:
+        """False for a key that is only some asset's dependency."""
+        return "dagster/auto_created_stub_asset" not in self.spec.metadata
+
+    @property
+    def table_name(self) -> str | None:
+        return _text(self.spec.metadata.get("dagster/table_name"))
+
+    @property
+    def time_partitions(self) -> dg.TimeWindowPartitionsDefinition | None:
+        definition = self.spec.partitions_def
+        return definition if isinstance(definition, dg.TimeWindowPartitionsDefinition) else None
+
+    @property
+    def grain(self) -> Grain | None:
+        kind = self.time_partitions.schedule_type if self.time_partitions else None
+        return _GRAINS.get(kind.name) if kind else None
+
+    def options(self) -> dict[str, Any]:
+        """As keys of a table file. A `dq/` name wins over a plain one, and Dagster's owners over a plain `owner`."""
+        said = {**self._dbt_meta(), **self.spec.metadata, **self.spec.tags}
+        properties = {key.replace("dq/", "dq."): text for key, value in said.items() if (text := _text(value))}
+        if self.spec.owners:
+            properties["owner"] = self.spec.owners[0].removeprefix("team:")
+        if self.time_partitions:
+            properties.setdefault("dq.timezone", self.time_partitions.timezone)
+            # Where Dagster's database I/O managers look for the column.
+            if self.grain and (column := properties.get("partition_expr", "")).isidentifier():
+                properties.setdefault("dq.partition_by", column)
+        found = describe("asset", properties, None)
+        return found.hinted | found.stated
+
+    def _dbt_meta(self) -> Mapping[str, Any]:
+        wrapper, unique_id = (self.spec.metadata.get(f"dagster_dbt/{key}") for key in ("manifest", "unique_id"))
+        node = getattr(wrapper, "manifest", {}).get("nodes", {}).get(_text(unique_id), {})
+        return {**(node.get("meta") or {}), **(node.get("config", {}).get("meta") or {})}
+
+
+def _text(value: Any) -> str | None:
+    plain = value.value if isinstance(value, dg.TextMetadataValue | dg.IntMetadataValue) else value
+    return str(plain) if isinstance(plain, str | int) else None
+
+
+def read_assets(existing: dg.Definitions) -> list[UserAsset]:
+    # Without their jobs and sensors, which may select assets that we have yet to add.
+    alone = dg.Definitions(existing.assets, asset_checks=existing.asset_checks, resources=existing.resources)
+    checks = defaultdict(set)
+    for definition in (*(existing.assets or ()), *(existing.asset_checks or ())):
+        for key in getattr(definition, "check_keys", ()):
+            checks[key.asset_key].add(key.name)
+    specs = sorted(alone.resolve_all_asset_specs(), key=lambda spec: spec.key)
+    return [UserAsset(spec, frozenset(checks[spec.key])) for spec in specs]
+
+
+# A process serves one project, and every part of its definitions must call a table by the same key.
+_project: Path | None = None
+_by_table: dict[str, UserAsset] = {}
+
+
+def register(project: Path, by_table: Mapping[str, UserAsset]) -> None:
+    global _project
+    if project != _project:
+        _project = project
+        _by_table.clear()
+    _by_table.update({name.lower(): asset for name, asset in by_table.items()})
+
+
+def asset_of(table: str) -> UserAsset | None:
+    return _by_table.get(table.lower())
