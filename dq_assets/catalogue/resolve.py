@@ -31,7 +31,7 @@ def resolve_table(
     given, problems = _merged_options(drafts)
     given = options_of(asset.options if asset else {}) | options_of(found.stated if found else {}) | given
     for pattern in settings.tables:
-        if pattern.matches(name) or pattern.matches(".".join(settings.locate(name))):
+        if any(map(pattern.matches, settings.spellings(name, in_project=True))):
             inherited = pattern.given()
             given = {**inherited, **given, "defaults": inherited.get("defaults", {}) | given.get("defaults", {})}
     if found:

@@ -2,9 +2,10 @@
 
 import os
 import re
+from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -12,19 +13,48 @@ from dq_assets.catalogue.options import DefaultName, Names, Switch, TableOptions
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import line_of, read_yaml
 from dq_assets.model.errors import Place, Problem, RuleError
-from dq_assets.model.values import AnyCase, Strict, Text, Typed
+from dq_assets.model.values import AnyCase, Duration, Strict, Text, Typed
+from dq_assets.tables.registry import SOURCE_TYPES
 
 SETTINGS_FILE = "dq.yaml"
 RULES_FOLDER = "rules"
 LOCAL_SOURCE = "lake"
 
 
+if TYPE_CHECKING:
+    SourceType = str
+else:
+    SourceType = Literal[*SOURCE_TYPES]
+
+
 class SourceSettings(Strict):
-    type: Annotated[Literal["iceberg"], AnyCase] = "iceberg"
+    type: Annotated[SourceType, AnyCase] = "iceberg"
     catalog: dict[str, Typed] = Field({}, description="Any PyIceberg catalog properties.")
+    path: Text | None = Field(None, description="The database file of a duckdb source.")
+    lock_wait: Duration = Field(timedelta(seconds=10), description="How long to wait for a file that is locked.")
     include: Names = Field(("*",), description="Patterns of the tables to discover.")
     exclude: Names = ()
     engine: Annotated[Literal["duckdb"], AnyCase] = "duckdb"
+
+    @model_validator(mode="after")
+    def _keys_fit_the_type(self) -> Self:
+        if self.type != "duckdb":
+            if self.path:
+                raise ValueError("path names a DuckDB file; add type: duckdb, or describe a lake under catalog")
+        elif self.catalog or not self.path or re.match(r":memory:|md:|\w+://", self.path):
+            raise ValueError("a duckdb source takes the path of a local file and no catalog, like path: lake.duckdb")
+        return self
+
+    def is_database_of(self, table: str) -> bool:
+        """Whether the name is database.schema.table, as dbt writes it, for this file."""
+        database = Path(os.path.expandvars(self.path or "")).name.lower()
+        parts = table.lower().split(".")
+        return bool(database) and len(parts) == 3 and parts[0] == database.lstrip(".").partition(".")[0]
+
+    def shortest(self, table: str) -> str:
+        """A table's name in this source, without the parts that may be left out."""
+        name = table.partition(".")[2] if self.is_database_of(table) else table
+        return re.sub(r"(?i)^main\.(?=[^.]+$)", "", name) if self.path else name
 
 
 def _any_match(names: tuple[str, ...], patterns: tuple[str, ...]) -> bool:
@@ -63,8 +93,7 @@ class Settings(Strict):
 
     def includes(self, table: str) -> bool:
         """Whether discovery takes the table in."""
-        source, name = self.locate(table)
-        configured, spellings = self.sources.get(source), (name, f"{source}.{name}")
+        configured, spellings = self.sources.get(self.locate(table)[0]), self.spellings(table)
         if configured is None:
             return True
         return _any_match(spellings, configured.include) and not _any_match(spellings, configured.exclude)
@@ -74,8 +103,21 @@ class Settings(Strict):
         first, _, rest = table.partition(".")
         for source in self.source_names:
             if rest and source.lower() == first.lower():
-                return source, rest
-        return self.default_source, table
+                return source, self._shortest(source, rest)
+        owners = (source for source, configured in self.sources.items() if configured.is_database_of(table))
+        source = next(owners, self.default_source)
+        return source, self._shortest(source, table)
+
+    def _shortest(self, source: str, table: str) -> str:
+        return self.sources[source].shortest(table) if source in self.sources else table
+
+    def spellings(self, table: str, *, in_project: bool = False) -> tuple[str, ...]:
+        """The names that a pattern may know a table by. Across the project, only the default source is implied."""
+        source, name = self.locate(table)
+        in_main = "." not in name and source in self.sources and self.sources[source].path
+        names = (name, f"main.{name}") if in_main else (name,)
+        implied = names if not in_project or self.canonical(table) == name else ()
+        return (*implied, *(f"{source}.{one}" for one in names))
 
     def canonical(self, table: str) -> str:
         """The one name that a table goes by: without the default source in front."""

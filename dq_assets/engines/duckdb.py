@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import tzinfo
 from pathlib import Path
@@ -154,13 +154,20 @@ class DuckDBEngine:
             raised, self._function_error = self._function_error, None
             if raised:
                 raise raised from None
-            message = re.split(r"\n+LINE \d+:|\n\s*Candidate functions", str(error))[0]
-            if not (self._show_values or isinstance(error, (*_VALUE_FREE, FileNotFoundError, PermissionError))):
-                message = masked_error(message, query, self._paths())
-            raise EngineError(without_secrets(" ".join(message.split())[:1000])) from None
+            raise EngineError(error_message(error, query, self._paths(), show_values=self._show_values)) from None
 
     def _paths(self) -> list[str]:
         return [path for source in self._attached if isinstance(source, ParquetFiles) for path in source.paths]
+
+
+def error_message(
+    error: Exception, query: exp.Expr | None = None, paths: Sequence[str] = (), *, show_values: bool = False
+) -> str:
+    """DuckDB's own words on one line, with no secret and by default no cell value."""
+    message = re.split(r"\n+LINE \d+:|\n\s*Candidate functions", str(error))[0]
+    if not (show_values or isinstance(error, (*_VALUE_FREE, FileNotFoundError, PermissionError))):
+        message = masked_error(message, query or exp.Null(), list(paths))
+    return without_secrets(" ".join(message.split())[:1000])
 
 
 def _text(value: str) -> str:

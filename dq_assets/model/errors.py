@@ -53,6 +53,10 @@ class UnsupportedTableError(DataError):
     """The table uses a feature that this engine cannot read, so trying again will not help."""
 
 
+class VersionGoneError(DataError):
+    """The source keeps no history, and the table has changed."""
+
+
 class StoreError(DqError):
     """The store is missing or unreachable, so the gate is shut."""
 
@@ -63,6 +67,14 @@ class BlockedError(DqError):
 
 class CommitConflictError(DqError):
     """The table changed after the audit read it. Nothing was committed."""
+
+
+class SourceBusyError(DqError):
+    """A source cannot be read just now. It is no DataError, because it says nothing about any table's health."""
+
+
+class TableMovedError(SourceBusyError, CommitConflictError):
+    """A table that keeps no history changed between being opened and being read."""
 
 
 def suggestion(word: str, known: Iterable[str], most_listed: int = 40) -> str:

@@ -130,7 +130,7 @@ class TableVersion(Protocol):
 
 
 class Source(Protocol):
-    """A place that holds tables. A failure raises DataError."""
+    """A place that holds tables. A failure raises DataError, or SourceBusyError if it will pass by itself."""
 
     def table_names(self) -> list[str]:
         """Every table, by its name in the source."""
@@ -142,7 +142,7 @@ class Source(Protocol):
         """
 
     def open(self, table: str, version: str | None = None) -> TableVersion | None:
-        """The newest version by default. None if there is no such table."""
+        """The newest version by default. None if there is no such table; DataError if that version is gone."""
 
     def commit(self, table: str, base: TableVersion | None, write: Write, engine: Engine) -> str:
         """One atomic commit on top of `base`, or CommitConflictError if the table has moved on."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dq_assets.catalogue.discovery import describe, read_discovered, write_discovered
 from dq_assets.model.clock import current_time
 from dq_assets.model.discovered import Discovered
-from dq_assets.model.errors import DataError
+from dq_assets.model.errors import DataError, SourceBusyError
 from dq_assets.model.partition import WHOLE
 from dq_assets.model.table import QUARANTINE_SUFFIX
 from dq_assets.model.values import table_name
@@ -48,6 +48,8 @@ def take_in(workspace: Workspace, names: Sequence[str], progress: Callable[[str]
         try:
             if version := workspace.source_of(name).open(name):
                 found.append(described(name, version))
+        except SourceBusyError:
+            break  # the rest stay due, and the next pass takes them in
         except DataError:
             found.append(workspace.discovered.get(name.lower()) or Discovered(name=name))  # its audit will say why
     if changed := [table for table in found if workspace.discovered.get(table.name.lower()) != table]:

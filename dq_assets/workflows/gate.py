@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dq_assets.model import keys, sql
 from dq_assets.model.batch import Batch, BatchState, Outcome, new_batch_id
-from dq_assets.model.errors import CommitConflictError, DataError
+from dq_assets.model.errors import CommitConflictError, DataError, SourceBusyError, VersionGoneError
 from dq_assets.model.partition import WHOLE, key_of
 from dq_assets.tables.base import Removal, Write
 from dq_assets.workflows import quarantine
@@ -45,7 +45,7 @@ def publish_locked(session: Session, request: Request) -> Outcome:
 
 def _with_upkeep(session: Session, outcome: Outcome) -> Outcome:
     """Freshness is judged afterwards, on the published table, so that a late load can always land."""
-    with suppress(DataError):  # the batch's fate is settled, and the next watch pass will report this
+    with suppress(DataError, SourceBusyError):  # the batch's fate is settled, and the next watch pass will report this
         if current := session.source.open(session.table.name):
             return with_upkeep(outcome, judge_upkeep(session, current, outcome.batch.run_id)[0], session)
     return outcome
@@ -169,11 +169,16 @@ def _commit(session: Session, batch: Batch, decision: Decision) -> Outcome:
             raise
         return Outcome(settled, decision.report)
     batch = replace(batch, state=BatchState.PUBLISHED, version=version, quarantine_version=quarantine_version)
-    landed = open_existing(session.workspace, table.name, version)
-    with store.write() as records:
-        record_published(records, Outcome(batch, decision.report), table, landed, session.now)
-    if staged.removal:
-        review(session, landed, staged.partitions)
+    try:
+        landed = open_existing(session.workspace, table.name, version)
+        with store.write() as records:
+            record_published(records, Outcome(batch, decision.report), table, landed, session.now)
+        if staged.removal:
+            review(session, landed, staged.partitions)
+    except (SourceBusyError, VersionGoneError):
+        # The rows have landed, so this must not look like a failure. The next look settles and reviews the batch.
+        with store.write() as records:
+            records.states.set(table.name, retry=True, due_at=session.now)
     return Outcome(batch, decision.report)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from dq_assets.model.errors import DataError, RuleError
+from dq_assets.model.errors import DataError, RuleError, SourceBusyError
 from dq_assets.model.table import TableSpec
 from dq_assets.store.states import TableState
 from dq_assets.workflows.discovery import listed
@@ -53,7 +53,7 @@ def poll(
             wanted = [names[key] for key in sorted(names, key=lambda key: (key < resume_at, key))]
             wanted = [name for name in wanted if _is_ours(catalogue.find(name), domains)]
             stamps = workspace.source(source).stamps(wanted, deadline) if wanted else {}
-        except (DataError, RuleError) as error:
+        except (DataError, RuleError, SourceBusyError) as error:
             found.faults[source] = str(error)
             continue
         found.resume_at = found.resume_at or next((name.lower() for name in wanted if name not in stamps), "")

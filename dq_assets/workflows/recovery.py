@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from dq_assets.model.batch import Batch, BatchState, Outcome
+from dq_assets.model.errors import VersionGoneError
 from dq_assets.model.table import TableSpec
 from dq_assets.store.store import LOCK_SECONDS
 from dq_assets.workflows.recording import record_published
@@ -34,10 +35,15 @@ def _settle(workspace: Workspace, table: TableSpec, batch: Batch, now: datetime)
     version = current.commit_of(batch.id) if current else None
     quarantine_version = quarantine.commit_of(batch.id) if quarantine else None
     if current and version:
-        as_left = source.open(table.name, version) or current
+        try:
+            as_left = source.open(table.name, version) or current
+        except VersionGoneError:
+            as_left = current
         landed = replace(batch, version=version, quarantine_version=quarantine_version or batch.quarantine_version)
         with workspace.store.write() as records:
             record_published(records, Outcome(landed, records.batches.report(batch.id)), table, as_left, now)
+            if as_left.version != version:  # what others wrote since has yet to be audited
+                records.states.set(table.name, bookmark=version)
         return
     if quarantine_version:
         source.restore(table.quarantine_name, batch.quarantine_version)

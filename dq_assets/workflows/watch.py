@@ -6,7 +6,7 @@ from datetime import datetime
 
 from dq_assets.model.batch import Outcome
 from dq_assets.model.clock import current_time
-from dq_assets.model.errors import DataError
+from dq_assets.model.errors import DataError, SourceBusyError, TableMovedError
 from dq_assets.model.result import Report
 from dq_assets.store.store import LOCK_SECONDS, TableBusyError
 from dq_assets.workflows.commits import audit_commits
@@ -48,6 +48,8 @@ def watch(
         table = workspace.catalogue.find(due.name)
         if table is None or workspace.catalogue.problems_of(table.name):
             continue
+        if (source := workspace.source_name(table.name)) in done.faults:
+            continue  # it is busy, and each of its tables would wait in vain
         progress(table.name)
         wait = LOCK_SECONDS if only is not None and len(only) == 1 else BUSY_SECONDS
         try:
@@ -56,6 +58,11 @@ def watch(
         except TableBusyError:
             if wait == LOCK_SECONDS:
                 raise
+            continue
+        except SourceBusyError as error:
+            done.faults[table.name if isinstance(error, TableMovedError) else source] = str(error)
+            with workspace.store.write() as records:  # its review may be what was cut short
+                records.states.set(table.name, retry=True)
             continue
         except DataError as error:  # an unfinished publish could not be settled
             done.faults[table.name] = str(error)

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from sqlalchemy import make_url
 
 from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.catalogue.discovery import DISCOVERED_FILE, read_discovered
@@ -13,9 +12,10 @@ from dq_assets.catalogue.drafts import TableDraft
 from dq_assets.catalogue.loader import CatalogueLoader
 from dq_assets.catalogue.settings import RULES_FOLDER, Settings, load_settings, rule_roots, settings_path
 from dq_assets.model.discovered import Discovered
-from dq_assets.model.errors import DataError, Place, Problem, RuleError, StoreError
+from dq_assets.model.errors import Place, Problem, RuleError, StoreError
 from dq_assets.model.masking import without_secrets
 from dq_assets.store.store import Store
+from dq_assets.tables.registry import SourceRequest, local_lake, open_source
 
 if TYPE_CHECKING:
     from dq_assets.tables.base import Source
@@ -108,45 +108,28 @@ class Workspace:
 
     def source(self, name: str) -> "Source":
         if name not in self._sources:
-            # Imported here: PyIceberg is slow to load, and most commands read only the store.
-            from dq_assets.tables.iceberg.source import IcebergSource
-
-            source = self._sources[name] = IcebergSource(name, _catalog_properties(self.root, self.settings, name))
+            type_, request = _request(self.root, self.settings, name)
+            source = open_source(type_, replace(request, spec_of=lambda table: self.catalogue.find(table)))
+            self._sources[name] = source
             if name not in self.settings.sources:
                 # The local store comes first, and two first users must not both create the catalog's tables.
                 with self.store.lock("(local lake)"):
-                    source.catalog  # noqa: B018
+                    source.stamps([])  # connects
         return self._sources[name]
 
 
 def existing_source(root: Path, settings: Settings, name: str) -> "Source":
     """A source to look into, reached without creating anything. Raises DqError if it is absent or out of reach."""
-    properties = _catalog_properties(root, settings, name)
-    uri = properties.get("uri", "")
-    if uri.startswith("sqlite:") and not Path(make_url(uri).database or "").is_file():
-        raise DataError(f'source "{name}" has no catalog here')
-    from dq_assets.tables.iceberg.source import IcebergSource
-
-    source = IcebergSource(name, {**properties, "init_catalog_tables": "false"})
-    source.catalog  # noqa: B018 - connects now
-    return source
+    type_, request = _request(root, settings, name)
+    return open_source(type_, replace(request, look_only=True))
 
 
-def _catalog_properties(root: Path, settings: Settings, name: str) -> dict[str, str]:
-    given = {"type": "sql", "uri": f"sqlite:///{LOCAL_CATALOG}", "warehouse": f"{STATE_FOLDER}/lake"}
-    if configured := settings.sources.get(name):
-        path = ("sources", name, "catalog")
-        given = {key: settings.expanded(value, *path, key) for key, value in configured.catalog.items()}
-    return {key: _anchored(root, key, value) for key, value in given.items()}
-
-
-def _anchored(root: Path, key: str, value: str) -> str:
-    """A relative path is relative to the project, wherever the process was started."""
-    if key == "uri" and value.startswith("sqlite:///"):
-        url = make_url(value)
-        return url.set(database=str(root / (url.database or ""))).render_as_string()
-    if key == "warehouse" and value.startswith((".", "file://.")):
-        path = str((root / value.removeprefix("file://")).resolve())
-        # PyIceberg would cut a URL short at these, and it does not decode escapes.
-        return path if "#" in path or "?" in path else f"file://{path}"
-    return value
+def _request(root: Path, settings: Settings, name: str) -> tuple[str, SourceRequest]:
+    state, configured = root / STATE_FOLDER, settings.sources.get(name)
+    if configured is None:
+        return "iceberg", SourceRequest(name, root, state, local_lake(STATE_FOLDER))
+    place = ("sources", name)
+    options = {key: settings.expanded(value, *place, "catalog", key) for key, value in configured.catalog.items()}
+    if configured.path:
+        options["path"] = settings.expanded(configured.path, *place, "path")
+    return configured.type, SourceRequest(name, root, state, options, configured.lock_wait.total_seconds())

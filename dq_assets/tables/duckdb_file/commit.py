@@ -1,0 +1,154 @@
+"""One transaction puts staged rows in place and records which batch did so."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from sqlglot import exp
+
+from dq_assets.engines.base import Engine
+from dq_assets.model import sql
+from dq_assets.model.errors import CommitConflictError, DataError
+from dq_assets.model.relation import Relation
+from dq_assets.model.types import find_field, sql_type
+from dq_assets.tables.base import TableVersion, Write
+from dq_assets.tables.duckdb_file.content import OWN_SCHEMA, Content, Digest, Entry, Layout, ask, entries, measure, run
+from dq_assets.tables.duckdb_file.database import Connection
+
+_LOG = "commits"
+_LOG_COLUMNS = pa.schema(
+    [(name, pa.string()) for name in ("table_name", "batch_id", "version", "added_rows", "added_hashes")]
+)
+
+
+@dataclass(frozen=True)
+class Commit:
+    version: str
+    added: Digest
+
+
+@dataclass(frozen=True)
+class Staged:
+    """Written out before the file is locked, since working them out may read it."""
+
+    new: Relation
+    # Of a merge: the rows that make way.
+    matched: Relation | None
+
+
+def stage(write: Write, base: TableVersion | None, engine: Engine, folder: Path) -> Staged:
+    matched = None
+    if base and write.removal and write.removal.matching:
+        matched = _spooled(base.rows().filter(write.removal.predicate(base.rows())), engine, folder / "matched")
+    return Staged(_spooled(write.rows.project(write.schema), engine, folder / "new"), matched)
+
+
+def _spooled(rows: Relation, engine: Engine, path: Path) -> Relation:
+    with pq.ParquetWriter(path, rows.schema, compression="lz4") as writer:
+        for batch in engine.stream(rows.select()):
+            writer.write_batch(batch.cast(rows.schema))
+    read = exp.Table(this=sql.call("read_parquet", sql.literal(str(path))))
+    return Relation(path.name, read, rows.schema)
+
+
+def apply(connection: Connection, name: str, base: str | None, write: Write, staged: Staged, layout: Layout) -> Content:
+    """`name` is the table's in the file, and `base` the version that was audited."""
+    connection.begin()
+    entry = entries(connection).get(name.lower())
+    if entry and entry.is_view:
+        raise DataError(f"{name} is a view, which cannot be written; drop it, or publish under another name")
+    before = measure(connection, entry, layout) if entry else None
+    if (before.version if before else None) != base:
+        raise CommitConflictError(f"{name} was changed by another writer; try again")
+    entry = entry or _new_entry(connection, name)
+    _create_schema(connection, _log(entry))
+    if before:
+        _remove(connection, before, write, staged)
+    if before is None or before.arrow_schema != write.schema:
+        _swap(connection, entry, before, write.schema)
+    _insert(connection, entry, staged.new.select())
+    after = measure(connection, entry, layout)
+    added = after.digest(connection, staged.new)
+    _create(connection, _log(entry), _LOG_COLUMNS)
+    logged = (name.lower(), write.batch_id, after.version, str(added.rows), str(added.hashes))
+    _insert(connection, _log(entry), exp.select(*map(sql.literal, logged)))
+    connection.commit()
+    return after
+
+
+def find(connection: Connection, entry: Entry, batch_id: str) -> Commit | None:
+    if _log(entry).name not in entries(connection):
+        return None
+    wanted = sql.all_of(
+        sql.compare(sql.column("table_name"), exp.EQ, sql.literal(entry.name.lower())),
+        sql.compare(sql.column("batch_id"), exp.EQ, sql.literal(batch_id)),
+    )
+    rows = ask(connection, sql.select(source=_log(entry).tree, where=wanted)).fetchall()
+    return next((Commit(version, Digest(rows=count, hashes=hashes)) for *_, version, count, hashes in rows), None)
+
+
+def _log(beside: Entry) -> Entry:
+    return Entry(database=beside.database, namespace=OWN_SCHEMA, table=_LOG)
+
+
+def _new_entry(connection: Connection, name: str) -> Entry:
+    namespace, _, table = name.rpartition(".")
+    ((database,),) = connection.execute("SELECT current_database()").fetchall()
+    if "." in namespace:
+        raise DataError(f'{name} is not a name in the database "{database}"; write it as schema.table')
+    entry = Entry(database=database, namespace=namespace or "main", table=table)
+    _create_schema(connection, entry)
+    return entry
+
+
+def _create_schema(connection: Connection, entry: Entry) -> None:
+    schema = exp.Table(db=sql.identifier(entry.namespace), catalog=sql.identifier(entry.database))
+    run(connection, exp.Create(this=schema, kind="SCHEMA", exists=True))
+
+
+def _create(connection: Connection, entry: Entry, schema: pa.Schema) -> None:
+    columns = [exp.ColumnDef(this=sql.identifier(field.name), kind=sql_type(field.type)) for field in schema]
+    run(connection, exp.Create(this=exp.Schema(this=entry.tree, expressions=columns), kind="TABLE", exists=True))
+
+
+def _insert(connection: Connection, entry: Entry, query: exp.Expr) -> None:
+    run(connection, exp.Insert(this=entry.tree, expression=query))
+
+
+def _remove(connection: Connection, before: Content, write: Write, staged: Staged) -> None:
+    if write.removal is None:
+        return
+    if staged.matched:
+        # Equal rows match alike, so a row's values are enough to find it again.
+        def whole_row(alias: str) -> list[exp.Expr]:
+            return [sql.cast(sql.column(field.name, alias), sql_type(field.type)) for field in before.arrow_schema]
+
+        pairs = zip(whole_row(before.entry.table), whole_row("_dq_matched"), strict=True)
+        same = sql.all_of(*(sql.compare(stored, exp.NullSafeEQ, matched) for stored, matched in pairs))
+        goes: exp.Expr = exp.Exists(this=sql.select(source=staged.matched.aliased("_dq_matched"), where=same))
+    else:
+        goes = write.removal.predicate(before.rows())
+    run(connection, exp.Delete(this=before.entry.tree, where=exp.Where(this=goes)))
+
+
+def _swap(connection: Connection, entry: Entry, before: Content | None, schema: pa.Schema) -> None:
+    """A staging table with the new columns, and the rows that remain, takes the table's place."""
+    staging = entry.model_copy(update={"table": f"_dq_staging_{entry.table}"})
+    if before is None:
+        _create(connection, entry, schema)
+        return
+    # A column that does not change keeps the file's own type, which may be more exact than ours.
+    values = []
+    for field in schema:
+        old = find_field(before.arrow_schema, field.name)
+        value = sql.column(old.name) if old else exp.Null()
+        values.append(
+            sql.named(value if old and old.type == field.type else sql.cast(value, sql_type(field.type)), field.name)
+        )
+    run(connection, exp.Create(this=staging.tree, kind="TABLE", expression=sql.select(*values, source=entry.tree)))
+    run(connection, exp.Drop(tables=[entry.tree], kind="TABLE"))
+    rename = exp.AlterRename(this=exp.Table(this=sql.identifier(entry.table)))
+    run(connection, exp.Alter(this=staging.tree, kind="TABLE", actions=[rename]))
+    if entry.comment:
+        run(connection, exp.Comment(this=entry.tree, kind="TABLE", expression=sql.literal(entry.comment)))

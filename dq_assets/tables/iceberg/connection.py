@@ -1,0 +1,33 @@
+"""Reaches an Iceberg catalog from a source's settings."""
+
+from pathlib import Path
+
+from sqlalchemy import make_url
+
+from dq_assets.model.errors import DataError
+from dq_assets.tables.iceberg.source import IcebergSource
+from dq_assets.tables.registry import SourceRequest
+
+
+def connect(request: SourceRequest) -> IcebergSource:
+    properties = {key: _anchored(request.root, key, value) for key, value in request.options.items()}
+    if not request.look_only:
+        return IcebergSource(request.name, properties)
+    uri = properties.get("uri", "")
+    if uri.startswith("sqlite:") and not Path(make_url(uri).database or "").is_file():
+        raise DataError(f'source "{request.name}" has no catalog here')
+    source = IcebergSource(request.name, {**properties, "init_catalog_tables": "false"})
+    source.catalog  # noqa: B018 - connects now
+    return source
+
+
+def _anchored(root: Path, key: str, value: str) -> str:
+    """A relative path is relative to the project, wherever the process was started."""
+    if key == "uri" and value.startswith("sqlite:///"):
+        url = make_url(value)
+        return url.set(database=str(root / (url.database or ""))).render_as_string()
+    if key == "warehouse" and value.startswith((".", "file://.")):
+        path = str((root / value.removeprefix("file://")).resolve())
+        # PyIceberg would cut a URL short at these, and it does not decode escapes.
+        return path if "#" in path or "?" in path else f"file://{path}"
+    return value

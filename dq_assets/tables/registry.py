@@ -1,0 +1,41 @@
+"""The types of source. Each is a module with `connect(request)`, imported late as some are slow to load."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dq_assets.model.table import TableSpec
+    from dq_assets.tables.base import Source
+
+SOURCE_TYPES = {
+    "iceberg": "dq_assets.tables.iceberg.connection",
+    "duckdb": "dq_assets.tables.duckdb_file.source",
+}
+
+
+@dataclass(frozen=True)
+class SourceRequest:
+    name: str
+    # Relative paths start here, wherever the process was started.
+    root: Path
+    # A folder for what the source must remember.
+    state: Path
+    # Its `catalog` properties and its `path`, with environment variables filled in.
+    options: Mapping[str, str]
+    lock_wait: float = 0
+    spec_of: Callable[[str], "TableSpec | None"] = lambda table: None
+    # Create nothing, and raise DataError at once if the source is absent or out of reach.
+    look_only: bool = False
+
+
+def open_source(type_: str, request: SourceRequest) -> "Source":
+    source: Source = import_module(SOURCE_TYPES[type_]).connect(request)
+    return source
+
+
+def local_lake(folder: str) -> dict[str, str]:
+    """The options of an Iceberg catalog that lives in a folder."""
+    return {"type": "sql", "uri": f"sqlite:///{folder}/catalog.db", "warehouse": f"{folder}/lake"}
