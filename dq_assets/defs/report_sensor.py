@@ -1,20 +1,34 @@
-"""The sensor that shows in Dagster what happened outside its runs: publishes, releases, discards and rollbacks."""
+"""The sensor that shows in Dagster what happened outside its runs: commits, publishes, verdicts and overrides."""
 
-from collections.abc import Iterator, Mapping
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping
 
 import dagster as dg
+from pydantic import BaseModel
 
-from dq_assets.defs import names, verdicts
-from dq_assets.defs.partitions import dagster_key
-from dq_assets.model.batch import BatchState, Outcome
+from dq_assets.defs import names
+from dq_assets.defs.table_news import AssetEvent, TableNews
 from dq_assets.model.table import TableSpec
-from dq_assets.store.events import Event
+from dq_assets.store.states import Finding
 from dq_assets.store.store import Records
 from dq_assets.workflows.workspace import Workspace
 
-# The daemon writes about 60 of Dagster's events a second, and one of ours makes about ten.
-EVENTS_PER_TICK = 100
-AssetEvent = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
+# The daemon writes about 60 of Dagster's events a second.
+SHOWN_PER_TICK = 1000
+READ_PER_TICK = 2000
+LOOKED_UP_PER_TICK = 500
+
+
+class Cursor(BaseModel):
+    """What Dagster has been shown. Dagster keeps it, so it moves only if the events were taken."""
+
+    event: int = 0
+    # A digest of the loaded tables. After a reload that changes it, those from `introduce_from` on may be new.
+    tables: str = ""
+    introduce_from: str | None = None
+    # By table, the failed rules whose findings may end with no event.
+    red: dict[str, list[str]] = {}
 
 
 def report_sensor(workspace: Workspace, loaded: Mapping[str, TableSpec]) -> dg.SensorDefinition:
@@ -22,50 +36,78 @@ def report_sensor(workspace: Workspace, loaded: Mapping[str, TableSpec]) -> dg.S
         name="dq_report",
         minimum_interval_seconds=10,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Shows publishes, results and holds that came about outside Dagster's runs.",
+        description="Shows commits, publishes, results and holds that came about outside Dagster's runs.",
     )
     def report(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        # Dagster keeps this cursor, so it moves only if the events were taken.
-        shown, cursor = new_asset_events(workspace.refresh(), loaded, int(context.cursor or 0))
-        return dg.SensorResult(asset_events=shown, cursor=str(cursor))
+        saved = context.cursor or "0"
+        cursor = Cursor(event=int(saved)) if saved.isdigit() else Cursor.model_validate_json(saved)
+        with workspace.refresh().store.read() as records:
+            shown = _Tick(workspace, records, loaded, cursor).asset_events(context.instance)
+        return dg.SensorResult(asset_events=shown, cursor=cursor.model_dump_json())
 
     return report
 
 
-def new_asset_events(
-    workspace: Workspace, loaded: Mapping[str, TableSpec], cursor: int
-) -> tuple[list[AssetEvent], int]:
-    shown: list[AssetEvent] = []
-    gates: dict[str, bool] = {}
-    with workspace.store.read() as records:
-        if cursor > records.events.latest():  # the store was restored or started anew
-            cursor = 0
-        reported: set[str | None] = set()
-        for event in records.events.after(cursor, EVENTS_PER_TICK * 50):
-            if len(shown) >= EVENTS_PER_TICK * 10:
+class _Tick:
+    """Moves the cursor past what it returns."""
+
+    def __init__(self, workspace: Workspace, records: Records, loaded: Mapping[str, TableSpec], cursor: Cursor) -> None:
+        self._catalogue, self._records, self._loaded, self._cursor = workspace.catalogue, records, loaded, cursor
+        self._news: dict[str, TableNews] = {}
+        self._shown: list[AssetEvent] = []
+
+    def asset_events(self, instance: dg.DagsterInstance) -> list[AssetEvent]:
+        cursor = self._cursor
+        if cursor.event > self._records.events.latest():  # the store was restored or started anew
+            cursor.event = 0
+        tables = hashlib.sha256(repr(sorted(self._loaded)).encode()).hexdigest()[:16]
+        if cursor.event and cursor.tables != tables:
+            cursor.introduce_from = ""
+        cursor.tables = tables
+        if cursor.introduce_from is not None:
+            cursor.introduce_from = self._introduce(instance, cursor.introduce_from)
+        if cursor.introduce_from is None:
+            self._follow_events()
+        self._conclude()
+        return self._shown
+
+    def _of(self, name: str) -> TableNews:
+        if name not in self._news:
+            table = self._loaded[name]
+            self._news[name] = TableNews(self._records, table, self._catalogue.find(name) or table)
+        return self._news[name]
+
+    def _is_full(self) -> bool:
+        return len(self._shown) + sum(news.evaluations_due for news in self._news.values()) >= SHOWN_PER_TICK
+
+    def _introduce(self, instance: dg.DagsterInstance, first: str) -> str | None:
+        """Show the tables whose events were passed over before the reload. Returns where to go on."""
+        left = sorted(name for name in self._loaded if name >= first)
+        keys = {name: names.asset_key(self._loaded[name].name) for name in left[:LOOKED_UP_PER_TICK]}
+        known = instance.get_latest_materialization_events(keys.values())
+        for name in left:
+            if name not in keys or self._is_full():
+                return name
+            if not known.get(keys[name]):
+                self._shown += self._of(name).so_far()
+        return None
+
+    def _follow_events(self) -> None:
+        for event in self._records.events.after(self._cursor.event, READ_PER_TICK):
+            if self._is_full():
                 break
-            cursor = event.number
-            if table := loaded.get(event.table):
-                gates[event.table] = gates.get(event.table, False) or event.run_id is None
-                if event.run_id is None:
-                    shown += _shown(workspace, records, table, event, with_results=event.batch_id not in reported)
-                    reported.add(event.batch_id)
-        for name, outside_runs in gates.items():
-            # A run shows another partition's hold as a warning, so as not to stop its dependants; it is red again here.
-            if (holds := records.holds.open(name)) or outside_runs:
-                shown.append(verdicts.gate_evaluation(loaded[name], holds).runless())
-    return shown, cursor
+            self._cursor.event = event.number
+            if event.table in self._loaded:
+                self._shown += self._of(event.table).of_event(event)
 
-
-def _shown(
-    workspace: Workspace, records: Records, table: TableSpec, event: Event, *, with_results: bool
-) -> Iterator[AssetEvent]:
-    batch = records.batches.get(event.batch_id) if event.batch_id else None
-    if event.kind == "changed":
-        metadata = verdicts.batch_metadata(batch) if batch else {}
-        partition = dagster_key(table, event.partition)
-        yield dg.AssetMaterialization(names.asset_key(table.name), metadata=metadata, partition=partition)
-    if batch and with_results and batch.state is not BatchState.ABANDONED:
-        outcome = Outcome(batch, records.batches.report(batch.id))
-        current = workspace.catalogue.find(table.name) or table
-        yield from (one.runless() for one in verdicts.rule_evaluations(table, current, outcome, stops=True))
+    def _conclude(self) -> None:
+        findings: dict[str, list[Finding]] = defaultdict(list)
+        for finding in self._records.findings.of():
+            findings[finding.table].append(finding)
+        red = {}
+        for name in sorted({*self._news, *self._cursor.red} & self._loaded.keys()):
+            shown, still_red = self._of(name).conclusion(findings[name], self._cursor.red.get(name, []))
+            self._shown += shown
+            if still_red:
+                red[name] = still_red
+        self._cursor.red = red

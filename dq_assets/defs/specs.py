@@ -7,6 +7,7 @@ from math import ceil
 import dagster as dg
 
 from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.checks.freshness import Freshness
 from dq_assets.defs import names
 from dq_assets.defs.partitions import partitions_definition
 from dq_assets.model.lineage import Edge
@@ -14,6 +15,8 @@ from dq_assets.model.severity import Severity
 from dq_assets.model.table import TableSpec
 
 _LENGTHS = {"hour": timedelta(hours=1), "day": timedelta(days=1), "month": timedelta(days=28)}
+# Dagster refuses a shorter window, and one that is longer than the time between two deadlines.
+_SHORTEST_WINDOW, _SHORTEST_DAY = timedelta(minutes=1), timedelta(hours=23)
 
 
 def asset_spec(table: TableSpec, catalogue: Catalogue, *, built: bool) -> dg.AssetSpec:
@@ -33,9 +36,25 @@ def asset_spec(table: TableSpec, catalogue: Catalogue, *, built: bool) -> dg.Ass
         tags={"tier": str(table.tier)},
         metadata={key: value for key, value in facts.items() if value},
         partitions_def=partitions_definition(table),
+        freshness_policy=freshness_policy(table),
         # Without this, Dagster would record a materialization for a batch that was held.
         skippable=built,
     )
+
+
+def freshness_policy(table: TableSpec) -> dg.FreshnessPolicy | None:
+    """Dagster knows only when a table was last written, and nothing of columns or holidays."""
+    for check in (rule.check for rule in table.rules):
+        if not isinstance(check, Freshness) or check.column or (check.max_delay or timedelta()) < _SHORTEST_WINDOW:
+            continue
+        assert check.max_delay is not None
+        if check.by is None:
+            return dg.FreshnessPolicy.time_window(check.max_delay)
+        if check.max_delay <= _SHORTEST_DAY and not check.by.second and (check.holidays or not table.country):
+            days = ",".join(str((day + 1) % 7) for day in sorted(check.days)) if check.days else "*"
+            cron = f"{check.by.minute} {check.by.hour} * * {days}"
+            return dg.FreshnessPolicy.cron(cron, check.max_delay, str(table.zone))
+    return None
 
 
 def _dependency(edge: Edge, table: TableSpec, catalogue: Catalogue) -> dg.AssetDep:

@@ -8,7 +8,7 @@ import dagster as dg
 
 from dq_assets.defs import names
 from dq_assets.defs.specs import code_block
-from dq_assets.model.batch import Batch, Hold, Outcome
+from dq_assets.model.batch import WATCH_PREFIX, Batch, Hold, Outcome
 from dq_assets.model.result import Result, Status
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import Rule, TableSpec
@@ -44,24 +44,47 @@ def rule_evaluations(loaded: TableSpec, current: TableSpec, outcome: Outcome, *,
 
     A blocking check that fails with ERROR stops the run's dependants, so only `stops` lets it.
     """
-    key, check_names = names.asset_key(loaded.name), names.check_names(loaded)
-    results, rules = {result.id: result for result in outcome.report}, {rule.id: rule for rule in current.rules}
-    found = []
-    for rule in loaded.rules:
-        check = dg.AssetCheckKey(key, check_names[rule.id])
-        result = results.get(rule.id)
-        if result is None:
-            found.append(Evaluation(check, True, WARN, "Not run: the rule is no longer in its file.", {}))
-            continue
-        serious = result.severity.at_least(Severity.HIGH) and (stops or rule.severity is not Severity.BLOCK)
-        prefix = {Status.SKIPPED: "Not judged: ", Status.ERROR: "Could not be checked: "}.get(result.status, "")
-        metadata = _metadata(result, rules.get(rule.id, rule), current, outcome.batch)
-        found.append(Evaluation(check, not result.bad, ERROR if serious else WARN, prefix + result.message, metadata))
-    return found
+    results = {result.id: result for result in outcome.report}
+    return [
+        result_evaluation(loaded, current, results[rule.id], outcome.batch, stops=stops)
+        if rule.id in results
+        else passing(loaded, rule.id, f"Not run: {_why_not_run(rule, current)}.")
+        for rule in loaded.rules
+    ]
+
+
+def _why_not_run(rule: Rule, current: TableSpec) -> str:
+    if all(one.id != rule.id for one in current.rules):
+        return "the rule is no longer in its file"
+    return "the dq_commits sensor judges it on a schedule" if rule.is_scheduled else "this run had nothing for it"
+
+
+def _check_key(loaded: TableSpec, rule_id: str) -> dg.AssetCheckKey:
+    return dg.AssetCheckKey(names.asset_key(loaded.name), names.check_names(loaded)[rule_id])
+
+
+def passing(loaded: TableSpec, rule_id: str, description: str) -> Evaluation:
+    return Evaluation(_check_key(loaded, rule_id), True, WARN, description, {})
+
+
+def result_evaluation(
+    loaded: TableSpec, current: TableSpec, result: Result, batch: Batch, *, stops: bool = True
+) -> Evaluation:
+    rule, *edited = (rule for rule in (*loaded.rules, *current.rules) if rule.id == result.id)
+    serious = result.severity.at_least(Severity.HIGH) and (stops or rule.severity is not Severity.BLOCK)
+    prefix = {Status.SKIPPED: "Not judged: ", Status.ERROR: "Could not be checked: "}.get(result.status, "")
+    metadata = _metadata(result, next(iter(edited), rule), current, batch)
+    severity = ERROR if serious else WARN
+    return Evaluation(_check_key(loaded, result.id), not result.bad, severity, prefix + result.message, metadata)
 
 
 def gate_evaluation(
-    loaded: TableSpec, holds: Sequence[Hold], outcome: Outcome | None = None, *, stops: bool = True
+    loaded: TableSpec,
+    holds: Sequence[Hold],
+    outcome: Outcome | None = None,
+    *,
+    stops: bool = True,
+    last_held: Batch | None = None,
 ) -> Evaluation:
     """Another partition's hold fails it too, but with `stops` false it does not stop this run's dependants."""
     known: Collection[str] = {rule.id for rule in loaded.rules}
@@ -70,13 +93,17 @@ def gate_evaluation(
     metadata |= {f"new rule {result.id}": f"{result.status}: {result.message}" for result in added}
     reasons = [str(hold) for hold in holds[-MAX_LISTED:]]
     if holds:
-        batch_id = holds[-1].batch_id
-        metadata["next step"] = (
-            f"Publish it again once repaired, or run: dq release {batch_id} --reason ..., or dq discard {batch_id}"
-        )
+        metadata["next step"] = _next_step(holds[-1].batch_id, last_held or (outcome.batch if outcome else None))
     reasons += [f"new rule {result.id}: {result.message}" for result in added if result.bad]
     key = dg.AssetCheckKey(names.asset_key(loaded.name), names.GATE)
     return Evaluation(key, not reasons, ERROR if stops else WARN, "; ".join(reasons) or "Nothing is held.", metadata)
+
+
+def _next_step(batch_id: str, batch: Batch | None) -> str:
+    release = f"dq release {batch_id} --reason ..."
+    if batch.in_place if batch and batch.id == batch_id else batch_id.startswith(WATCH_PREFIX):
+        return f"Repair the table, which ends the hold by itself, or run: {release}"
+    return f"Publish it again once repaired, or run: {release}, or dq discard {batch_id}"
 
 
 def _metadata(result: Result, rule: Rule, table: TableSpec, batch: Batch) -> dict[str, Any]:
@@ -130,6 +157,9 @@ def _sample(result: Result) -> dg.MetadataValue[Any] | None:
 
 
 def batch_metadata(batch: Batch) -> dict[str, Any]:
+    if batch.in_place:
+        facts = {"audited rows": batch.input_rows, "batch": batch.id, "snapshot": batch.version, "note": batch.note}
+        return {key: value for key, value in facts.items() if value is not None}
     rows = "dagster/partition_row_count" if batch.named_partition else "dagster/row_count"
     return {
         rows if batch.write == "replace" else "published rows": batch.published_rows,

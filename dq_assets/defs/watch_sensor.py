@@ -1,0 +1,89 @@
+"""The sensor that notices other writers' commits, and the job that audits them."""
+
+import json
+import time
+from collections.abc import Collection
+from datetime import timedelta
+from math import ceil
+
+import dagster as dg
+
+from dq_assets.defs.build_sensor import TABLES_PER_RUN, UNFINISHED
+from dq_assets.model.clock import current_time
+from dq_assets.workflows.poll import poll
+from dq_assets.workflows.watch import watch
+from dq_assets.workflows.workspace import Workspace
+
+JOB = "dq_watch"
+# Dagster abandons a tick after 60 s.
+POLL_SECONDS = 25
+MAX_UNFINISHED_RUNS = 3
+MAX_TABLES_PER_RUN = 200
+# A run whose machine died stays unfinished for ever. If it is only slow, the tables' locks keep two audits apart.
+PRESUMED_DEAD = timedelta(minutes=30)
+
+
+class WatchConfig(dg.Config):
+    # Left empty in a run launched by hand, every table is looked at.
+    tables: list[str] | None = None
+
+
+def watch_definitions(workspace: Workspace, domains: Collection[str] | None) -> dg.Definitions:
+    # A plain op and not the assets' checks, which exist only for the tables that Dagster has loaded.
+    @dg.op(name="dq_audit_commits")
+    def audit_commits(context: dg.OpExecutionContext, config: WatchConfig) -> None:
+        done = watch(workspace.refresh(), only=config.tables, domains=domains)
+        for outcome in done.outcomes:
+            context.log.info(str(outcome))
+        if done.faults:
+            raise dg.Failure("; ".join(done.faults.values()), allow_retries=False)
+
+    @dg.job(name=JOB, executor_def=dg.in_process_executor, description="Audits new commits. dq_report shows them.")
+    def job() -> None:
+        audit_commits()
+
+    @dg.sensor(
+        name="dq_commits",
+        job=job,
+        minimum_interval_seconds=15,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Audits tables that are new, have new commits, or whose freshness is due.",
+    )
+    def commits(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        deadline = time.monotonic() + POLL_SECONDS
+        mine = {"dq/watching": "all" if domains is None else json.dumps(sorted(domains))}
+        recent = dg.RunsFilter(job_name=JOB, statuses=UNFINISHED, updated_after=current_time(None) - PRESUMED_DEAD)
+        runs = context.instance.get_runs(recent)
+        room = MAX_UNFINISHED_RUNS - sum(mine.items() <= run.tags.items() for run in runs)
+        if room <= 0:
+            return dg.SensorResult(skip_reason="Waiting for earlier audits to finish.")
+        found = poll(
+            workspace.refresh(), current_time(None), domains=domains, deadline=deadline, resume_at=context.cursor or ""
+        )
+        faults = [f"{source} could not be asked: {cause}" for source, cause in found.faults.items()]
+        for fault in faults:
+            context.log.error(fault)
+        under_way = {name.lower() for run in runs for name in _tables_of(run)}
+        due = [one.name for one in found.due if one.name.lower() not in under_way]
+        requests = [
+            dg.RunRequest(run_config=dg.RunConfig({audit_commits.name: WatchConfig(tables=tables)}), tags=mine)
+            for tables in _shares(due, room)
+        ]
+        if faults and not requests and found.resume_at == (context.cursor or ""):
+            raise dg.Failure("; ".join(faults))  # only now, since a failed tick loses its runs and its cursor
+        idle = None if requests else "No table has changed."
+        return dg.SensorResult(requests, skip_reason=idle, cursor=found.resume_at)
+
+    return dg.Definitions(jobs=[job], sensors=[commits])
+
+
+def _tables_of(run: dg.DagsterRun) -> list[str]:
+    ops = run.run_config.get("ops")
+    steps = ops.values() if isinstance(ops, dict) else ()
+    return [name for step in steps for name in step.get("config", {}).get("tables") or ()]
+
+
+def _shares(due: list[str], room: int) -> list[list[str]]:
+    """Few runs of many tables, since each run pays for loading the definitions. The rest stay due."""
+    size = min(max(ceil(len(due) / room), TABLES_PER_RUN), MAX_TABLES_PER_RUN)
+    return [due[first : first + size] for first in range(0, len(due), size)][:room]
