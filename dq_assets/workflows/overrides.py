@@ -10,7 +10,7 @@ from dq_assets.model import keys
 from dq_assets.model.batch import Batch, BatchState, Outcome
 from dq_assets.model.clock import current_time
 from dq_assets.model.drift import Change, drift
-from dq_assets.model.errors import DataError
+from dq_assets.model.errors import DataError, VersionGoneError
 from dq_assets.model.partition import WHOLE
 from dq_assets.model.relation import Relation
 from dq_assets.model.table import TableSpec
@@ -22,7 +22,7 @@ from dq_assets.workflows.conform import in_table_terms
 from dq_assets.workflows.gate import publish_locked
 from dq_assets.workflows.recording import end_repaired_holds
 from dq_assets.workflows.recovery import exclusive
-from dq_assets.workflows.session import Session, open_session
+from dq_assets.workflows.session import Session, open_existing, open_session
 from dq_assets.workflows.staging import Request
 from dq_assets.workflows.workspace import Workspace
 
@@ -99,15 +99,19 @@ def _refuse_overwriting_newer_rows(session: Session, held: Batch, rows: Relation
     with session.workspace.store.read() as records:
         later = records.batches.of(held.table, BatchState.PUBLISHED, after=held.number)
     for batch in (batch for batch in later if batch.origin != "replay"):
+        did = "has"
         if held.write == "replace":
             overlaps = bool(set(batch.partitions) & set(held.partitions))
         else:
-            newer = rows_of(session.workspace, batch)
+            try:
+                newer = rows_of(session.workspace, batch)
+            except VersionGoneError:  # any row of the table may be one of its rows
+                newer, did = open_existing(session.workspace, held.table).rows(), "may have"
             overlaps = bool(session.count(rows.filter(keys.shares_key(session.table.merge_key, rows, newer))))
         if overlaps:
             raise DataError(
-                f"batch {batch.id} has superseded rows of {held.id} since it was held, and a release would undo that; "
-                f"publish the other rows again, then run dq discard {held.id}"
+                f"batch {batch.id} {did} superseded rows of {held.id} since it was held, and a release would undo "
+                f"that; publish the other rows again, then run dq discard {held.id}"
             )
 
 

@@ -65,7 +65,9 @@ def apply(connection: Connection, name: str, base: str | None, write: Write, sta
     _create_schema(connection, _log(entry))
     if before:
         _remove(connection, before, write, staged)
-    if before is None or before.arrow_schema != write.schema:
+    if before is None:
+        _create(connection, entry, write.schema)
+    elif before.arrow_schema != write.schema:
         _swap(connection, entry, before, write.schema)
     _insert(connection, entry, staged.new.select())
     after = measure(connection, entry, layout)
@@ -132,12 +134,9 @@ def _remove(connection: Connection, before: Content, write: Write, staged: Stage
     run(connection, exp.Delete(this=before.entry.tree, where=exp.Where(this=goes)))
 
 
-def _swap(connection: Connection, entry: Entry, before: Content | None, schema: pa.Schema) -> None:
+def _swap(connection: Connection, entry: Entry, before: Content, schema: pa.Schema) -> None:
     """A staging table with the new columns, and the rows that remain, takes the table's place."""
     staging = entry.model_copy(update={"table": f"_dq_staging_{entry.table}"})
-    if before is None:
-        _create(connection, entry, schema)
-        return
     # A column that does not change keeps the file's own type, which may be more exact than ours.
     values = []
     for field in schema:

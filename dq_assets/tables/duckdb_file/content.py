@@ -16,7 +16,7 @@ from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.partition import WHOLE, Partition, Partitioning
 from dq_assets.model.relation import Relation
-from dq_assets.model.types import sql_type, storable
+from dq_assets.model.types import find_field, sql_type, storable
 from dq_assets.tables.duckdb_file.database import Connection
 
 OWN_SCHEMA = "_dq"
@@ -96,12 +96,19 @@ class Content(BaseModel, frozen=True):
         identity = repr((shape, self.total.rows, self.total.hashes)).encode()
         return str(int.from_bytes(hashlib.sha256(identity).digest()[:8]) >> 1)
 
+    @property
+    def has_positions(self) -> bool:
+        """Whether `rowid` gives the order in which rows were stored. A column of that name hides it."""
+        return not self.entry.is_view and find_field(self.arrow_schema, "rowid") is None
+
     def rows(self, last: int | None = None) -> Relation:
-        """As the file's own connection reads them. With `last`, only that many of those stored last."""
+        """As the file's own connection reads them. With `last`, at most that many of those stored last."""
         values = [sql.named(sql.cast(sql.column(f.name), sql_type(f.type)), f.name) for f in self.arrow_schema]
         query = sql.select(*values, source=self.entry.tree)
         if last is not None:
-            query = query.order_by(exp.Ordered(this=sql.column("rowid"), desc=True)).limit(last)
+            position = sql.column("rowid")
+            end = exp.Subquery(this=sql.select(exp.Max(this=position), source=self.entry.tree))
+            query = query.where(sql.compare(position, exp.GT, sql.compare(end, exp.Sub, sql.literal(last))))
         return Relation(self.entry.name, query, self.arrow_schema)
 
     def measures(self) -> list[exp.Expr]:

@@ -112,5 +112,10 @@ class Database:
             raise self._busy("other work of this project has it open") from None
         except duckdb.TransactionException:
             raise self._busy(f"another connection is writing {subject}") from None
+        except duckdb.ConstraintException:  # its text holds cell values
+            raise DataError(
+                f"{subject}: the rows break a constraint of the table in {self.path.name}, so nothing was written; "
+                "correct them, or drop the constraint"
+            ) from None
         except (duckdb.Error, OSError) as error:
             raise DataError(f"{subject}: {error_message(error, paths=[str(self.path)])}") from None

@@ -106,9 +106,7 @@ class FileVersion:
     def _copy(self, rows: Relation, expected: Digest, origin: exp.Expr) -> Relation:
         def batches() -> Iterator[pa.RecordBatch]:
             with self.database.connect(self.name) as connection:
-                if not self._begin(connection, rows, expected, unless_untouched=True):
-                    self.memory.amend(self.content.entry.name, file_stamp="")
-                    raise TableMovedError(f"{self.name} changed while it was being read; try again")
+                self._require(connection, rows, expected)
                 for batch in ask(connection, rows.select()).to_arrow_reader(STREAM_ROWS):
                     yield batch.cast(self.schema)
 
@@ -128,17 +126,26 @@ class FileVersion:
         untouched = unless_untouched and not entry.is_view and self.database.stamp() == self.file_stamp
         return untouched or self.content.digest(connection, rows) == expected
 
+    def _require(self, connection: Connection, rows: Relation, expected: Digest) -> None:
+        if not self._begin(connection, rows, expected, unless_untouched=True):
+            self.memory.amend(self.content.entry.name, file_stamp="")
+            raise TableMovedError(f"{self.name} changed while it was being read; try again")
+
     def _last(self, expected: Digest) -> Relation | None:
         """The rows stored last, if they are exactly these."""
-        if self.content.entry.is_view or expected.rows < 0:
+        if not self.content.has_positions:
             return None
         rows = self.content.rows(last=expected.rows)
         with self.database.connect(self.name) as connection:
             return self._copy(rows, expected, self._origin) if self._begin(connection, rows, expected) else None
 
     def newest_rows(self, most: int) -> Relation | None:
-        """Stored order says too little about age once rows are updated in place, so nothing is left out."""
-        return None
+        if self.content.total.rows <= most or not self.content.has_positions:
+            return None
+        rows = self.content.rows(last=most)
+        with self.database.connect(self.name) as connection:
+            self._require(connection, self.content.rows(), self.content.total)
+            return self._copy(rows, self.content.digest(connection, rows), self._origin)
 
     def changes_since(self, bookmark: str, table: TableSpec, engine: Engine) -> Changes:
         now, then = self.content, self.memory.content(self.content.entry.name, bookmark)
