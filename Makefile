@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+DBT_VENV := .venv-dbt
 DEMO ?= .demo
 PORT ?= 3000
 
@@ -29,8 +30,16 @@ ui: install
 test: install
 	$(BIN)/pytest -q -n 2
 
-test-services: install browser
+test-services: install browser $(DBT_VENV)/.installed
 	$(BIN)/pytest -q -m services
+
+# dbt and dagster-dbt hold back sqlglot and pathspec, so their test has an environment of its own.
+$(DBT_VENV)/.installed: pyproject.toml constraints-dbt.txt
+	$(PYTHON) -m venv $(DBT_VENV)
+	$(DBT_VENV)/bin/python -m pip install --quiet --constraint constraints-dbt.txt \
+		--editable . dagster-dbt 'dbt-core<1.12' dbt-duckdb
+	echo '*' > $(DBT_VENV)/.gitignore
+	touch $@
 
 # The tests drive the system's browser. CHROMIUM names one that is not on PATH.
 browser:
@@ -54,3 +63,4 @@ docs: install
 # Pins what is installed now.
 constraints:
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+	test ! -d $(DBT_VENV) || $(DBT_VENV)/bin/python -m pip freeze --exclude-editable > constraints-dbt.txt

@@ -1,0 +1,2 @@
+sources:
+  warehouse: {type: duckdb, path: jaffle.duckdb}

@@ -1,0 +1,4 @@
+jaffle_shop:
+  target: local
+  outputs:
+    local: {type: duckdb, path: jaffle.duckdb}

@@ -1,0 +1,3 @@
+table: main.orders
+checks:
+  - range: {column: amount, min: 0}
