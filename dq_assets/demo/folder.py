@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from dq_assets.catalogue.discovery import DISCOVERED_FILE
 from dq_assets.demo.finance import EXPORTS_FOLDER
 from dq_assets.model.errors import DqError
 from dq_assets.workflows.workspace import RULES_FOLDER, STATE_FOLDER
@@ -49,7 +50,9 @@ def prepare(root: Path) -> None:
         if root.exists() and not (root / MARKER).is_file() and (not root.is_dir() or any(root.iterdir())):
             raise DqError(f"{root} exists, and dq demo did not create it; name a new or empty folder")
         root.mkdir(parents=True, exist_ok=True)
-        (root / MARKER).write_text(f"dq demo replaces these on each run: {', '.join([*_FOLDERS, *_FILES])}\n")
+        replaced = [*_FOLDERS, *_FILES, DISCOVERED_FILE]
+        (root / MARKER).write_text(f"dq demo replaces these on each run: {', '.join(replaced)}\n")
+        (root / DISCOVERED_FILE).unlink(missing_ok=True)
         for name in _FOLDERS:
             if (root / name).exists():
                 shutil.rmtree(root / name)

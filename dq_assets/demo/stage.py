@@ -13,6 +13,7 @@ from dq_assets.demo.location import demo_definitions
 from dq_assets.model.batch import Outcome
 from dq_assets.model.errors import DqError
 from dq_assets.reports.stops import Stops
+from dq_assets.workflows.watch import catch_up
 
 # The runs' logs are in Dagster's UI; on the console they would drown the story.
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -58,6 +59,12 @@ class Stage:
         for table in run.stopped:
             self._line("stopped", table, f"not built: {self._hold_above(table, day, result)} is held")
         return run
+
+    def watch(self, table: str) -> None:
+        """Audit the table's new commits, as the commit sensor would, and tell where that leaves it."""
+        if outcome := catch_up(self.project.workspace.refresh(), table):
+            self._tell(outcome)
+        self.say(f"{'':13}The table is {self.project.status(table)}.")
 
     def _hold_above(self, table: str, day: date | None, result: dg.ExecuteInProcessResult) -> str:
         """Anything but a hold that stops a table is a broken demo, and must not be told as the gate's work."""

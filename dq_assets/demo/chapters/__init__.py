@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from dq_assets.demo.chapters import clean, hold, quarantine, real_faults, repair
+from dq_assets.demo.chapters import clean, hold, quarantine, real_faults, repair, watching
 from dq_assets.demo.stage import Stage
 
 CHAPTERS: dict[str, Callable[[Stage], list[str]]] = {
@@ -10,5 +10,6 @@ CHAPTERS: dict[str, Callable[[Stage], list[str]]] = {
     "A clean publish": clean.play,
     "A quarantine": quarantine.play,
     "A reconciliation break, and its repair": repair.play,
+    "A table that another job writes": watching.play,
     "A hold that is still open": hold.play,
 }
