@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from dq_assets.catalogue.asset_drafts import tables_by_asset_key
 from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.catalogue.contracts.applying import ContractDraft, LinkedDraft
 from dq_assets.catalogue.contracts.linking import Link, contract_path, join, with_contracts_last
@@ -87,6 +88,7 @@ class CatalogueLoader:
         self._contracts: list[RuleFile | None] = []
         self._declared: list[TableDraft] = []
         self._discovered: Mapping[str, Discovered] = {}
+        self._by_asset_key: Mapping[str, str] = {}
         self._catalogue: Catalogue | None = None
 
     def load(
@@ -102,6 +104,7 @@ class CatalogueLoader:
         if self._catalogue is None or given != (self._files, self._contracts, self._declared, self._discovered):
             self._files, self._contracts, self._declared, self._discovered = given
             self._contents = contents
+            self._by_asset_key = tables_by_asset_key(self._declared, self._discovered)
             self._catalogue = self._merge()
         return self._catalogue
 
@@ -130,7 +133,8 @@ class CatalogueLoader:
         return _Content(drafts, reader.problems)
 
     def _key(self, draft: TableDraft) -> str:
-        return self._settings.canonical(draft.name).lower()
+        name = self._settings.canonical(draft.name).lower()
+        return self._by_asset_key.get(draft.name.lower(), name)
 
     def _links(self) -> Iterator[Link]:
         for (_, draft), file in zip(_linking(self._files, self._contents), self._contracts, strict=True):

@@ -39,7 +39,7 @@ def discover(project: Root = HERE, format_: AsFormat = Format.TABLE) -> None:
     if news := [row for row in rows if row["change"]]:
         print_table(news[:_MOST_LISTED])
         say("...\n" if len(news) > _MOST_LISTED else "")
-    say(f"{len(rows):,} tables are in discovered.json: {len(added):,} new, {len(vanished):,} vanished.")
+    say(f"Tables in discovered.json: {len(rows):,}, of which {len(added):,} new, {len(vanished):,} vanished.")
     say("Run dq watch to audit them now, or reload the code location in Dagster.")
     if vanished:
         say("A vanished table is a failure until you run dq retire TABLE.")

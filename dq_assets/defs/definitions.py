@@ -14,6 +14,7 @@ from dq_assets.defs.report_sensor import report_sensor
 from dq_assets.defs.watch_sensor import watch_definitions
 from dq_assets.model.errors import DqError, Problem, RuleError, suggestion
 from dq_assets.model.table import TableSpec
+from dq_assets.tables.duckdb_file.database import share
 from dq_assets.workflows.workspace import Workspace
 
 log = logging.getLogger("dq_assets")
@@ -45,6 +46,9 @@ def added_definitions(
     function_drafts = [builder.draft for builder in functions.values()]
     workspace.declare(function_drafts)
     assets = user_assets.read_assets(existing) if existing else []
+    for resource in ((existing and existing.resources) or {}).values():
+        if hasattr(resource, "connection_config"):  # a DuckDBResource
+            share(resource)
     by_table = adoption.tables_of(workspace, assets)
     user_assets.register(workspace.root, by_table)
     drafts = {draft.name.lower(): draft for draft in adoption.asset_drafts(workspace, by_table, assets, location)}

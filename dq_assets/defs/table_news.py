@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import dagster as dg
 
-from dq_assets.defs import names, verdicts
+from dq_assets.defs import names, user_assets, verdicts
 from dq_assets.defs.partitions import dagster_key
 from dq_assets.model.batch import Batch, BatchState
 from dq_assets.model.result import Result, Status
@@ -29,6 +29,7 @@ class TableNews:
         # Shown last, since Dagster ties a check to the materialization before it.
         self._due: list[tuple[Batch, Result]] = []
         self._batches: set[str] = set()
+        self._theirs = (asset := user_assets.asset_of(loaded.name)) is not None and asset.is_executed
         self._in_runs = self._outside_runs = False
 
     def of_event(self, event: Event) -> Iterator[AssetEvent]:
@@ -36,7 +37,7 @@ class TableNews:
         self._in_runs |= not outside
         batch = self._records.batches.get(event.batch_id) if event.batch_id else None
         self._outside_runs |= outside
-        if outside and event.kind == "changed":
+        if outside and event.kind == "changed" and not self._theirs:
             yield self._materialization(batch, event.partition)
         if batch and batch.id not in self._batches and batch.state is not BatchState.ABANDONED:
             self._batches.add(batch.id)
@@ -47,7 +48,7 @@ class TableNews:
     def so_far(self) -> Iterator[AssetEvent]:
         """The last commit or publish, and each rule's latest verdict."""
         last = self._records.states.get(self._loaded.name).last_batch_id
-        if last and (batch := self._records.batches.get(last)):
+        if last and not self._theirs and (batch := self._records.batches.get(last)):
             yield from (self._materialization(batch, partition) for partition in batch.partitions)
         for batch in self._records.batches.of(self._loaded.name, limit=MAX_EARLIER_BATCHES):
             self._outside_runs = True

@@ -18,6 +18,8 @@ _GRAINS: dict[str, Grain] = {"HOURLY": "hour", "DAILY": "day", "MONTHLY": "month
 class UserAsset:
     spec: dg.AssetSpec
     check_names: frozenset[str]
+    # Whether their code materializes it, and so reports that itself.
+    is_executed: bool = False
 
     @property
     def name(self) -> str:
@@ -74,8 +76,14 @@ def read_assets(existing: dg.Definitions) -> list[UserAsset]:
     for definition in (*(existing.assets or ()), *(existing.asset_checks or ())):
         for key in getattr(definition, "check_keys", ()):
             checks[key.asset_key].add(key.name)
+    executed = {
+        key
+        for one in existing.assets or ()
+        if getattr(one, "is_materializable", False)
+        for key in getattr(one, "keys", ())
+    }
     specs = sorted(alone.resolve_all_asset_specs(), key=lambda spec: spec.key)
-    return [UserAsset(spec, frozenset(checks[spec.key])) for spec in specs]
+    return [UserAsset(spec, frozenset(checks[spec.key]), spec.key in executed) for spec in specs]
 
 
 # A process serves one project, and every part of its definitions must call a table by the same key.

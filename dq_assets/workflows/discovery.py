@@ -47,7 +47,8 @@ def take_in(workspace: Workspace, names: Sequence[str], progress: Callable[[str]
         progress(name)
         try:
             if version := workspace.source_of(name).open(name):
-                found.append(described(name, version))
+                known = workspace.discovered.get(name.lower())
+                found.append(described(name, version).model_copy(update={"asset": known and known.asset}))
         except SourceBusyError:
             break  # the rest stay due, and the next pass takes them in
         except DataError:
@@ -63,7 +64,7 @@ def discover(workspace: Workspace, progress: Callable[[str], None] = lambda name
     recorded = {table.name.lower() for table in read_discovered(workspace.root)}
     present = [name for source in workspace.settings.source_names for name in listed(workspace, source)]
     take_in(workspace, present, progress)
-    tables, there = list(workspace.discovered.values()), {name.lower() for name in present}
+    tables, there = [one for one in workspace.discovered.values() if one.listed], {name.lower() for name in present}
     write_discovered(workspace.root, tables)
     added = sorted(name for name in present if name.lower() not in recorded)
     return Discovery(tables, added, sorted(table.name for table in tables if table.name.lower() not in there))

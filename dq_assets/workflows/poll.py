@@ -1,9 +1,11 @@
 """Which tables need a look, found without reading a data file."""
 
 import hashlib
+import json
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from dq_assets.model.errors import DataError, RuleError, SourceBusyError
 from dq_assets.model.table import TableSpec
@@ -11,6 +13,8 @@ from dq_assets.store.states import TableState
 from dq_assets.workflows.discovery import listed
 from dq_assets.workflows.workspace import Workspace
 
+# A table whose audit ended its process is not taken up again at once, in case it was the cause.
+AFTER_CRASH = timedelta(minutes=2)
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
@@ -26,7 +30,7 @@ class Poll:
     due: list[Due] = field(default_factory=list)
     # Sources that could not be asked, with the cause.
     faults: dict[str, str] = field(default_factory=dict)
-    # The first table that there was no time for; the next poll starts there.
+    # Each source's first table that there was no time for, as JSON; the next poll starts there.
     resume_at: str = ""
 
 
@@ -47,24 +51,31 @@ def poll(
     by_source: dict[str, dict[str, str]] = {source: {} for source in settings.source_names}
     for name in [table.name for table in catalogue] if only is None else map(settings.canonical, only):
         by_source[workspace.source_name(name)][name.lower()] = name
-    for source, known in by_source.items():
+    resume, starts = json.loads(resume_at or "{}"), {}
+    for position, (source, known) in enumerate(by_source.items()):
+        # A slow source gets its share of the time, and no more.
+        until = deadline and time.monotonic() + (deadline - time.monotonic()) / (len(by_source) - position)
         try:
             names = known if only is not None else {name.lower(): name for name in listed(workspace, source)} | known
-            wanted = [names[key] for key in sorted(names, key=lambda key: (key < resume_at, key))]
+            wanted = [names[key] for key in sorted(names, key=lambda key: (key < resume.get(source, ""), key))]
             wanted = [name for name in wanted if _is_ours(catalogue.find(name), domains)]
-            stamps = workspace.source(source).stamps(wanted, deadline) if wanted else {}
+            stamps = workspace.source(source).stamps(wanted, until) if wanted else {}
         except (DataError, RuleError, SourceBusyError) as error:
             found.faults[source] = str(error)
             continue
-        found.resume_at = found.resume_at or next((name.lower() for name in wanted if name not in stamps), "")
+        if left := [name.lower() for name in wanted if name not in stamps]:
+            starts[source] = left[0]
         for name, stamp in stamps.items():
             table, state = catalogue.find(name), states.get(name.lower()) or TableState(name)
             if catalogue.problems_of(name) or (not stamp and not expected(table, state)):
+                continue
+            if state.unfinished_since and now < state.unfinished_since + AFTER_CRASH and not retry_at_once:
                 continue
             due = Due(name, stamp)
             timed = (state.due_at is not None and state.due_at < now) or (state.retry and retry_at_once)
             if table is None or timed or state.stamp != full_stamp(due, table, states, name.lower() in faulted):
                 found.due.append(due)
+    found.resume_at = json.dumps(starts) if starts else ""
     found.due.sort(key=lambda due: _urgency(catalogue.find(due.name), states.get(due.name.lower())))
     return found
 

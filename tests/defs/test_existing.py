@@ -163,3 +163,15 @@ def test_the_component_loads_from_defs_yaml(write_rules, monkeypatch):
     dg.Definitions.validate_loadable(defs)
     assert [spec.key.path for spec in defs.resolve_all_asset_specs()] == [["orders"]]
     assert dg.AssetCheckKey(dg.AssetKey("orders"), "range.amount") in defs.asset_checks[0].check_keys
+
+
+def test_a_rule_file_may_name_the_key_in_every_process(make_project, tmp_path):
+    project = make_project(ORDERS.replace("shop.orders", "orders"))
+    table = lake.create(project, "shop.orders", rows(1))
+    location = Location(tmp_path, existing=shop(project, []))
+    location.tick("dq_record_assets")
+    table.append(rows(-1))
+    with pytest.raises(dq_assets.BlockedError):
+        project.require_healthy("shop.orders")
+    assert [(table.name, table.owner) for table in project.workspace.catalogue] == [("shop.orders", "sales")]
+    assert not location.run("orders").checks["orders", "range.amount"].passed

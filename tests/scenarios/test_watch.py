@@ -42,7 +42,7 @@ def test_discovery_takes_options_from_properties_patterns_and_files(make_project
     create(project, "sales.filed", rows, **{"dq.owner": "by-property"})
     create(project, "hr.people", rows, owner="hr", tier="gold")
     create(project, "tmp.scratch", rows)
-    assert "4 tables" in dq("discover")[1]
+    assert ": 4, of which 4 new" in dq("discover")[1]
     (tmp_path / "c.db").rename(tmp_path / "away.db")
     (tmp_path / ".dq").rename(tmp_path / "away")
     specs = dq_assets.build_definitions(tmp_path).resolve_all_asset_specs()

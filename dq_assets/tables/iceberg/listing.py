@@ -12,12 +12,16 @@ from pyiceberg.catalog.sql import IcebergTables, SqlCatalog
 THREADS = 8
 
 
-def pointers(catalog: SqlCatalog) -> dict[str, str]:
+def pointers(catalog: SqlCatalog, only: Sequence[str] | None = None) -> dict[str, str]:
     """Every table's metadata location in one query, which is a thousand times faster than loading each."""
     query = sa.select(IcebergTables.table_namespace, IcebergTables.table_name, IcebergTables.metadata_location)
     with catalog.engine.connect() as connection:
         query = query.where(IcebergTables.catalog_name == catalog.name)
-        if any(column["name"] == "iceberg_type" for column in sa.inspect(connection).get_columns("iceberg_tables")):
+        if only:
+            query = query.where(
+                IcebergTables.table_namespace == ".".join(only[:-1]), IcebergTables.table_name == only[-1]
+            )
+        elif any(column["name"] == "iceberg_type" for column in sa.inspect(connection).get_columns("iceberg_tables")):
             query = query.where(sa.func.coalesce(sa.column("iceberg_type"), "TABLE") == "TABLE")
         return {f"{namespace}.{name}": str(location) for namespace, name, location in connection.execute(query)}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 
 import pyarrow as pa
@@ -27,11 +28,13 @@ from dq_assets.tables.iceberg.version import NO_SNAPSHOT, IcebergVersion
 
 # Below the table's own location, so it has the table's access rules; orphan-file removal skips it for its underscore.
 HELD_FOLDER = "_dq_held"
+RECENT_TABLES = 8
 
 
 class IcebergSource:
     def __init__(self, name: str, properties: Mapping[str, str]) -> None:
         self._name, self._properties = name, properties
+        self._recent: dict[str, Table] = {}
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -48,9 +51,18 @@ class IcebergSource:
         identifier = self._identifier(table)
         with lake_errors(table):
             with suppress(NoSuchTableError, NoSuchNamespaceError):
-                return self.catalog.load_table(identifier)
+                return self._load_exactly(identifier)
             spelled = self._spelled(identifier)
             return self.catalog.load_table(spelled) if spelled else None
+
+    def _load_exactly(self, identifier: tuple[str, ...]) -> Table:
+        """Metadata files never change and grow with each snapshot, so one that was just read is not parsed again."""
+        pointers = listing.pointers(self.catalog, identifier).values() if isinstance(self.catalog, SqlCatalog) else ()
+        if known := next(filter(None, map(self._recent.get, pointers)), None):
+            return Table(known.name(), known.metadata, known.metadata_location, known.io, self.catalog)
+        table = self.catalog.load_table(identifier)
+        self._recent = dict([*self._recent.items(), (table.metadata_location, copy(table))][-RECENT_TABLES:])
+        return table
 
     def _spelled(self, identifier: tuple[str, ...]) -> tuple[str, ...] | None:
         """The catalog's own spelling of a name that differs from it only in case."""
