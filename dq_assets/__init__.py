@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from dq_assets.model.errors import BlockedError, DataError, DqError, RuleError
 
 if TYPE_CHECKING:
+    from dq_assets.api.backtest_volume import backtest_volume
     from dq_assets.api.check import check
     from dq_assets.api.project import Project
     from dq_assets.defs.builders import table
@@ -19,6 +20,7 @@ __all__ = [
     "DqError",
     "Project",
     "RuleError",
+    "backtest_volume",
     "build_definitions",
     "check",
     "table",
@@ -26,6 +28,7 @@ __all__ = [
 
 # Loaded on first use: `dq --help` should not pay for DuckDB, nor `dq check` for Dagster.
 _HOMES = {
+    "backtest_volume": "api.backtest_volume",
     "check": "api.check",
     "Project": "api.project",
     "DataQuality": "defs.component",

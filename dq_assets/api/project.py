@@ -11,11 +11,13 @@ import pyarrow as pa
 from dq_assets.model.batch import Batch, Health, Outcome
 from dq_assets.model.drift import Change
 from dq_assets.model.errors import BlockedError, DataError
+from dq_assets.model.history import Mark
 from dq_assets.model.result import Report
 from dq_assets.reports.status import statuses
 from dq_assets.reports.stops import Stops
 from dq_assets.workflows import batch_rows, build, gate, overrides, quarantine
 from dq_assets.workflows.discovery import Discovery, discover, retire
+from dq_assets.workflows.feedback import Breach, give_feedback
 from dq_assets.workflows.rollback import Rollback, rollback
 from dq_assets.workflows.session import open_existing, open_session
 from dq_assets.workflows.watch import catch_up, watch
@@ -82,6 +84,18 @@ class Project:
         if done.faults:
             raise DataError("; ".join(done.faults.values()))
         return [outcome.report for outcome in done.outcomes]
+
+    def feedback(
+        self,
+        table: str,
+        kind: Mark,
+        partition: date | str | None = None,
+        rule: str | None = None,
+        reason: str = "",
+        by: str | None = None,
+    ) -> list[Breach]:
+        """Mark a monitor's breach as a `holiday`, a `one-off`, the `new-normal` or a `false-alarm`."""
+        return give_feedback(self.workspace, table, kind, partition=partition, rule=rule, reason=reason, who=by)
 
     def discover(self) -> Discovery:
         """Record every table of each source in the file that definitions load."""

@@ -42,10 +42,7 @@ def rows_by_partition(rows: Relation, table: TableSpec) -> Counter[Partition] | 
     for count, part in rows.statistics.parts(column.name):
         if count == part.nulls or not count:
             continue
-        if part.min is None or part.nulls is None or not 1 < part.min.year <= part.max.year < 9999:
+        if part.nulls is None or (home := by.only_partition(part, table.zone)) is None:
             return None
-        first, last = (Partition.containing(moment, by.grain, table.zone) for moment in (part.min, part.max))
-        if first != last:
-            return None
-        counted[first] += count - part.nulls
+        counted[home] += count - part.nulls
     return counted

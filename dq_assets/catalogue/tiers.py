@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from dq_assets.checks.anomalies import NullShare, RowCountAnomaly
+from dq_assets.checks.distribution import CategoryDrift
 from dq_assets.checks.upkeep import Available, Rhythm
 from dq_assets.checks.writes import EmptyBatch, SchemaDrift, SchemaGrowth
 from dq_assets.model.check import Check, TableCheck
@@ -29,12 +31,17 @@ DEFAULTS = (
     Default("schema", SchemaDrift(), (BLOCK, HIGH, WARN), "Readers break when a column vanishes or changes type."),
     Default("schema", SchemaGrowth(), (LOW, LOW, LOW), "A new column harms nobody, but is worth a record.", False),
     Default("empty_batch", EmptyBatch(), (BLOCK, BLOCK, WARN), "A failed export must not wipe good rows."),
+    Default("volume", RowCountAnomaly(), (WARN, WARN, WARN), "A partial or doubled load breaks no rule on its rows."),
+    Default("null_share", NullShare(), (WARN, WARN, None), "A column that empties is often a broken join upstream."),
+    Default("category_drift", CategoryDrift(), (WARN, WARN, None), "A lost category or a new unit skews every total."),
     Default("freshness", Rhythm(), FRESHNESS, "A load that silently stops leaves readers with old numbers."),
     Default("available", Available(), (BLOCK, HIGH, HIGH), "A table that is gone or unreadable serves nobody."),
 )
 
 
 def written_severity(check: Check, tier: int, switches: Mapping[str, str]) -> Severity:
+    if isinstance(check, TableCheck) and check.statistical:
+        return WARN
     if isinstance(check, TableCheck) and check.scheduled:
         stated = switches.get("freshness", "on")
         return FRESHNESS[tier - 1] if stated in ("on", "off") else Severity(stated)

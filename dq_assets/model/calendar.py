@@ -1,6 +1,8 @@
 """Public holidays."""
 
+from collections import Counter
 from collections.abc import Container
+from dataclasses import dataclass
 from datetime import date
 from functools import cache
 
@@ -22,3 +24,27 @@ def country_code(text: str) -> str:
     except (NotImplementedError, TypeError):
         raise ValueError(f'no holiday calendar is known for "{text}"; write a code like DE, or DE-BY') from None
     return text.upper()
+
+
+@cache
+def _widely_kept(country: str, year: int) -> frozenset[date]:
+    import holidays
+
+    regions = holidays.country_holidays(country).subdivisions
+    kept = Counter(day for region in regions for day in holidays.country_holidays(country, subdiv=region, years=year))
+    return frozenset(day for day, count in kept.items() if count * 4 >= len(regions))
+
+
+@dataclass(frozen=True)
+class _QuietDays:
+    country: str
+
+    def __contains__(self, day: object) -> bool:
+        return isinstance(day, date) and (
+            day in holidays_of(self.country) or day in _widely_kept(self.country, day.year)
+        )
+
+
+def quiet_days(country: str | None) -> Container[date]:
+    """Its holidays; for a whole country, also those that a quarter of its regions keep, which dent national figures."""
+    return _QuietDays(country) if country and "-" not in country else holidays_of(country)

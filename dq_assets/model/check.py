@@ -44,7 +44,7 @@ class Verdict:
 
     status: Status
     message: str
-    observed: object = None
+    observed: Any = None
     query: exp.Expr | None = None
     failing_rows: int | None = None
     checked_rows: int | None = None
@@ -54,6 +54,8 @@ class Verdict:
     details: Mapping[str, Any] = field(default_factory=dict)
     # For a scheduled check: when the verdict could change with no commit.
     holds_until: datetime | None = None
+    # For a monitor that is skipped: whether that is only until its period is complete.
+    waits: bool = False
     # For a row rule over several partitions: the keys of those that hold its failing rows.
     failing_partitions: tuple[str, ...] | None = None
 
@@ -109,6 +111,8 @@ class TableCheck(Check):
     about_whole_table: ClassVar[bool] = False
     # Whether it judges the published table on a schedule, and never a batch.
     scheduled: ClassVar[bool] = False
+    # Whether it judges by the table's history.
+    statistical: ClassVar[bool] = False
 
     def extent(self, table: "TableSpec") -> Extent:
         """What it judges unless the rule gives a `scope`."""

@@ -13,7 +13,7 @@ from sqlglot import exp
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.literals import in_column_terms
-from dq_assets.model.relation import Column, Relation
+from dq_assets.model.relation import Column, ColumnStatistics, Relation
 from dq_assets.model.types import is_moment, type_name
 from dq_assets.model.values import AnyCase, Duration, Strict, Text
 
@@ -138,6 +138,13 @@ class Partitioning(Strict):
             seconds = sql.call("to_microseconds", sql.call("microsecond", column.sql))
             return sql.compare(sql.compare(column.sql, exp.Sub, minutes), exp.Sub, seconds)
         return exp.TimestampTrunc(this=column.sql.copy(), unit=exp.var(self.grain.upper()))
+
+    def only_partition(self, values: ColumnStatistics, zone: tzinfo) -> Partition | None:
+        """The partition that statistics show all of some values to lie in."""
+        if values.min is None or not 2 < values.min.year <= values.max.year < 9999:
+            return None
+        first, last = (Partition.containing(moment, self.grain, zone) for moment in (values.min, values.max))
+        return first if first == last else None
 
     def between(self, first: date, last: date, zone: tzinfo) -> Iterator[Partition]:
         """The partitions from the one that holds `first` to the one that holds `last`."""

@@ -140,6 +140,14 @@ class Column:
         return exp.IsNan(this=self.sql.copy()) if self.is_float else exp.false()
 
     @property
+    def finite(self) -> exp.Expr:
+        """The number as a double; NULL for NaN, and for one so large that a sum could overflow."""
+        number = sql.cast(self.sql, sql_type(pa.float64()))
+        if not self.is_float:
+            return number
+        return exp.If(this=sql.compare(exp.Abs(this=number), exp.LT, sql.literal(1e290)), true=number.copy())
+
+    @property
     def is_missing(self) -> exp.Expr:
         return sql.any_of(sql.is_null(self.sql), self.is_nan)
 

@@ -42,6 +42,8 @@ class Result:
     scope: str = "batch"
     # For a scheduled check: when, in ISO form, the verdict could change with no commit.
     holds_until: str | None = None
+    # Whether a partition that was skipped should be judged again when it closes.
+    waits: bool = False
     # The status in each partition that was judged, by key.
     partitions: Mapping[str, Status] = field(default_factory=dict)
     # The version of each table that was read.

@@ -10,6 +10,7 @@ from sqlglot import exp
 
 from dq_assets.model import sql
 from dq_assets.model.check import Extent, TableCheck
+from dq_assets.model.history import History
 from dq_assets.model.partition import Partition
 from dq_assets.model.relation import Relation
 from dq_assets.model.table import Rule, TableSpec
@@ -41,6 +42,9 @@ class Subject:
     offered_schema: pa.Schema | None = None
     # When rows were committed to the table, oldest first; None where there are no commits, as for a file.
     commit_times: Sequence[datetime] | None = None
+    history: History | None = None
+    # False for a first look at a table, which cannot tell how many writes made a partition.
+    loads_are_known: bool = True
     _slices: dict[tuple[Partition, ...] | None, Relation] = field(default_factory=dict, init=False, repr=False)
 
     def past_commits(self) -> list[datetime] | None:

@@ -73,6 +73,10 @@ class Rule:
         return isinstance(self.check, RowCheck)
 
     @property
+    def is_statistical(self) -> bool:
+        return isinstance(self.check, TableCheck) and self.check.statistical
+
+    @property
     def is_scheduled(self) -> bool:
         return isinstance(self.check, TableCheck) and self.check.scheduled
 
@@ -126,9 +130,12 @@ class TableSpec:
     def quarantine_name(self) -> str:
         return self.name + QUARANTINE_SUFFIX
 
+    def is_pii(self, column: str) -> bool:
+        return column.lower() in map(str.lower, self.pii)
+
     def shows(self, column: str) -> bool:
         """Whether the column's values may leave the lake unmasked."""
-        return column.lower() in map(str.lower, self.unmasked) and column.lower() not in map(str.lower, self.pii)
+        return column.lower() in map(str.lower, self.unmasked) and not self.is_pii(column)
 
     def partition(self, named: date | str | None) -> Partition | None:
         """The partition that a caller names by a date, a datetime or a key."""

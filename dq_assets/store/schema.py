@@ -139,6 +139,7 @@ table_states = sa.Table(
     sa.Column("retry", sa.Boolean),
     sa.Column("unfinished_since", Moment),
     sa.Column("retired", sa.Boolean),
+    sa.Column("monitored_period", sa.Text),
 )
 
 # Partitions with a rule that waits for them to close.
@@ -200,4 +201,44 @@ cursors = sa.Table(
     metadata,
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("position", sa.BigInteger, nullable=False),
+)
+
+# A period's profile as each batch left it.
+profiles = sa.Table(
+    "profiles",
+    metadata,
+    serial("number"),
+    sa.Column("table", Name, nullable=False),
+    sa.Column("period", sa.Text, nullable=False),
+    sa.Column("start", Moment, nullable=False),
+    sa.Column("batch_id", sa.Text),
+    sa.Column("rows", sa.BigInteger, nullable=False),
+    sa.Column("body", sa.JSON, nullable=False),
+    sa.Index("profiles_by_time", "table", "start"),
+    sqlite_autoincrement=True,
+)
+
+marks = sa.Table(
+    "marks",
+    metadata,
+    sa.Column("table", Name, primary_key=True),
+    sa.Column("period", sa.Text, primary_key=True),
+    sa.Column("rule_id", sa.Text, primary_key=True),
+    sa.Column("kind", sa.Text, nullable=False),
+)
+
+reference_windows = sa.Table(
+    "reference_windows",
+    metadata,
+    sa.Column("table", Name, primary_key=True),
+    sa.Column("probe", sa.Text, primary_key=True),
+    sa.Column("rule_id", sa.Text, nullable=False),
+    sa.Column("body", sa.JSON, nullable=False),
+)
+
+keys = sa.Table(
+    "keys",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text, nullable=False),
 )

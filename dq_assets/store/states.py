@@ -38,6 +38,8 @@ class TableState:
     retry: bool | None = None
     unfinished_since: datetime | None = None
     retired: bool | None = None
+    # The last period that was judged because it ended.
+    monitored_period: str | None = None
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from dq_assets.store.events import Builds, Events
 from dq_assets.store.firings import Firings
 from dq_assets.store.holds import Holds, Overrides
 from dq_assets.store.migrate import is_current, upgrade
+from dq_assets.store.profiles import Profiles
 from dq_assets.store.states import Findings, States, Waiting
 
 BUSY_SECONDS = 30
@@ -35,6 +36,7 @@ class Records:
         self.findings = Findings(connection)
         self.waiting = Waiting(connection)
         self.discoveries = Discoveries(connection)
+        self.profiles = Profiles(connection)
         self.events = Events(connection)
         self.builds = Builds(connection)
         self.firings = Firings(connection)

@@ -82,6 +82,16 @@ class Changes:
     note: str | None = None
 
 
+@dataclass(frozen=True)
+class Load:
+    """A commit that added rows."""
+
+    at: datetime
+    rows: int
+    # Whether they are then the whole table.
+    replaces: bool = False
+
+
 class TableVersion(Protocol):
     """A table as it stood at one moment."""
 
@@ -115,6 +125,9 @@ class TableVersion(Protocol):
         """About this many of the rows written last; None if the table has no more than that."""
 
     def changes_since(self, bookmark: str, table: TableSpec, engine: Engine) -> Changes: ...
+
+    def loads(self, since: str | None = None) -> list[Load]:
+        """Oldest first: those after a bookmark, or all that the table remembers. Empty if it keeps no such record."""
 
     def commit_times(self) -> list[datetime]:
         """When rows were last added, as far back as the table remembers."""

@@ -11,12 +11,14 @@ from dq_assets.model.check import TableCheck
 from dq_assets.model.drift import grown
 from dq_assets.model.partition import WHOLE, Partition
 from dq_assets.model.result import Report, Result, Status
-from dq_assets.model.scope import Subject
+from dq_assets.model.scope import CLOCK_SKEW, Subject
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import Rule
 from dq_assets.store.states import TableState
-from dq_assets.tables.base import Removal, TableVersion
+from dq_assets.tables.base import Load, Removal, TableVersion
 from dq_assets.workflows import new_rows, quarantine
+from dq_assets.workflows.baseline import Baseline
+from dq_assets.workflows.monitoring import Monitoring, monitor_write
 from dq_assets.workflows.new_rows import NewRows
 from dq_assets.workflows.recording import record_audit
 from dq_assets.workflows.review import review
@@ -38,17 +40,18 @@ def audit_commits(session: Session, current: TableVersion, run_id: str | None = 
     new = new_rows.since(session, current, state.bookmark) if state.bookmark else new_rows.newest(session, current)
     count = session.count(new.rows)
     changed = bool(count or new.shrunk is not None or state.bookmark is None)
-    outcome = None
+    outcome = monitoring = None
     if changed or reshaped or closed:
         if held & {WHOLE, *(one.key for one in new.shrunk or ())}:
             new = replace(new, wiped=None)  # deleting held rows is the repair
         judged = replace(
             new, partitions=tuple(sorted({*new.partitions, *(closed.values() if table.partition_by else ())}))
         )
-        outcome = _judge(session, current, state, judged, count, changed=changed, run_id=run_id)
+        outcome, monitoring = _judge(session, current, state, judged, count, changed=changed, run_id=run_id)
     with store.write() as records:
-        if outcome:
+        if outcome and monitoring:
             outcome = record_audit(records, outcome, table, session.now)
+            monitoring.save(records, outcome.batch_id, outcome.report)
             for partition in new.expired:
                 records.findings.clear(table.name, partition.key)
             records.waiting.remove(table.name, closed)
@@ -79,7 +82,7 @@ def _judge(
     *,
     changed: bool,
     run_id: str | None,
-) -> Outcome:
+) -> tuple[Outcome, Monitoring]:
     table = session.table
     # The same after a crash, so that a second try replaces the first one's quarantined copies.
     seed = repr((table.name.lower(), state.bookmark, state.last_batch_id))
@@ -90,6 +93,8 @@ def _judge(
         accepted_schema=None if state.accepted_breaks else state.accepted_schema,
         offered_schema=current.schema,
     )
+    monitoring = _monitored(session, current, state, new, subject, count)
+    subject = monitoring.subject
     rules = [rule for rule in table.rules if not rule.is_scheduled]
     due = [rule for rule in rules if _applies(rule, subject, count, changed)]
     found = dict(zip((rule.id for rule in due), session.audit(subject, due, current), strict=True))
@@ -115,7 +120,28 @@ def _judge(
         note=new.note,
         inputs=session.versions_read,
     )
-    return Outcome(batch, Report(tuple(results)))
+    return Outcome(batch, Report(tuple(results))), monitoring
+
+
+def _monitored(
+    session: Session, current: TableVersion, state: TableState, new: NewRows, subject: Subject, count: int
+) -> Monitoring:
+    first = state.bookmark is None or new.whole
+    subject = replace(subject, loads_are_known=not first, commit_times=current.commit_times())
+    if session.table.partition_by:
+        return monitor_write(session, current, subject, rewritten=None if first else new.shrunk or ())
+    if state.bookmark is None:
+        Baseline(session, current, subject).start_from_commits(current.loads())
+        return monitor_write(session, current, subject, rewritten=None)
+    replaces = new.shrunk is not None and count == session.count(current.rows())
+    loads = current.loads(state.bookmark) if count and not new.whole else []
+    # A writer's clock may be off; what is certain is that the commits came since the last audit.
+    earliest = (state.audited_at or session.now) - CLOCK_SKEW
+    if count and not (loads and all(earliest <= load.at <= session.now + CLOCK_SKEW for load in loads)):
+        loads = [Load(session.now, count, replaces or any(load.replaces for load in loads))]
+    if new.shrunk is None:
+        loads = [replace(load, replaces=False) for load in loads]
+    return monitor_write(session, current, subject, rewritten=None, loads=loads)
 
 
 def _applies(rule: Rule, subject: Subject, count: int, changed: bool) -> bool:

@@ -5,9 +5,12 @@ from fractions import Fraction
 
 from dq_assets.model.relation import Relation
 from dq_assets.model.result import Report, Result, Status, objection
+from dq_assets.model.scope import Subject
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import Rule
+from dq_assets.tables.base import Load
 from dq_assets.workflows import quarantine
+from dq_assets.workflows.monitoring import Monitoring, monitor_write
 from dq_assets.workflows.staging import Staged
 
 MAX_REASONS = 3
@@ -25,6 +28,7 @@ class Decision:
     objections: list[str]
     # Whether it could be written even so: a release or `mode: observe` cannot force what the table cannot keep.
     writable: bool
+    monitoring: Monitoring
 
     @property
     def held_for(self) -> str | None:
@@ -47,6 +51,8 @@ def decide(staged: Staged) -> Decision:
         if staged.request.origin != "replay":
             objections += _too_many(sorting, results, set_aside_rows, input_rows, staged)
         objections += _undone_by_quarantine(staged, on_new_rows)
+    monitoring = _monitored(staged, subject)
+    subject = monitoring.subject
     on_kept_rows = [rule for rule in table.rules if rule.id not in results and not rule.is_scheduled]
     results |= {result.id: result for result in session.audit(subject, on_kept_rows, staged.base)}
     handled = {rule.id for rule in sorting}
@@ -58,7 +64,14 @@ def decide(staged: Staged) -> Decision:
     ambiguous_merge = any(results[rule.id].bad for rule in on_kept_rows if rule.is_row_rule)
     report = Report(tuple(results[rule.id] for rule in table.rules if not rule.is_scheduled))
     writable = not misfits and not ambiguous_merge
-    return Decision(staged, report, input_rows, set_aside, set_aside_rows, objections + misfits, writable)
+    return Decision(staged, report, input_rows, set_aside, set_aside_rows, objections + misfits, writable, monitoring)
+
+
+def _monitored(staged: Staged, subject: Subject) -> Monitoring:
+    session, write = staged.session, staged.request.write
+    rewritten = {"replace": None, "append": (), "merge": staged.partitions}[write]
+    load = Load(session.now, 1, replaces=write == "replace")
+    return monitor_write(session, staged.base, subject, rewritten=rewritten, loads=[load])
 
 
 def _sets_aside(result: Result, staged: Staged) -> bool:

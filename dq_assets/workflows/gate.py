@@ -152,6 +152,7 @@ def _commit(session: Session, batch: Batch, decision: Decision) -> Outcome:
     # Recorded first, so that after a crash the lake can be asked whether this batch landed.
     with store.write() as records:
         batch = records.batches.add(batch, decision.report)
+        decision.monitoring.save(records, batch.id, decision.report)
         if staged.request.override and staged.request.override not in records.overrides.of(table.name):
             records.overrides.add(staged.request.override)
     try:

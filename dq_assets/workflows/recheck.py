@@ -7,6 +7,7 @@ from dq_assets.audit.partitions import partitions_of
 from dq_assets.model.batch import Batch, BatchState, Outcome, new_batch_id
 from dq_assets.model.partition import key_of
 from dq_assets.model.result import Report
+from dq_assets.workflows.monitoring import monitor_write
 from dq_assets.workflows.recording import record_audit
 from dq_assets.workflows.recovery import exclusive
 from dq_assets.workflows.session import open_existing, open_session
@@ -37,6 +38,7 @@ def recheck(
             accepted_schema=None if state.accepted_breaks else state.accepted_schema,
             offered_schema=current.schema,
         )
+        subject = monitor_write(session, current, subject, rewritten=None).subject
         results = session.audit(subject, [rule for rule in table.rules if not rule.is_scheduled], current)
         batch = Batch(
             new_batch_id(),

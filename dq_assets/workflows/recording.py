@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from dq_assets.model.batch import Batch, BatchState, Hold, Outcome
+from dq_assets.model.partition import Partition
 from dq_assets.model.result import Report, Result, Status, blocks, objection
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import TableSpec
@@ -35,7 +36,7 @@ def record_published(records: Records, outcome: Outcome, table: TableSpec, lande
     if batch.releases:
         records.batches.update(batch.releases, state=BatchState.RELEASED)
         records.holds.close(batch.releases, now)
-    record_findings(records, batch, report)
+    record_findings(records, table, batch, report)
     end_repaired_holds(records, table, now)
     records.states.set(
         batch.table,
@@ -72,7 +73,7 @@ def record_audit(records: Records, outcome: Outcome, table: TableSpec, now: date
     batch = records.batches.add(
         replace(batch, state=BatchState.HELD if held else batch.state, held_for=held_for), report
     )
-    record_findings(records, batch, report, seen)
+    record_findings(records, table, batch, report, seen)
     records.holds.add(
         Hold(table.name, key, batch.id, "; ".join(found[:3]), now) for key, found in reasons.items() if held
     )
@@ -102,7 +103,9 @@ def end_repaired_holds(records: Records, table: TableSpec, now: datetime) -> Non
     records.events.add(table.name, [hold.partition for hold in ended[-1:]], "judged")
 
 
-def record_findings(records: Records, batch: Batch, report: Report, seen: Container[tuple[str, str]] = ()) -> None:
+def record_findings(
+    records: Records, table: TableSpec, batch: Batch, report: Report, seen: Container[tuple[str, str]] = ()
+) -> None:
     """Bring what is known to be wrong with the published rows up to date."""
     if batch.write == "replace":
         for partition in batch.partitions:
@@ -112,7 +115,11 @@ def record_findings(records: Records, batch: Batch, report: Report, seen: Contai
     for result in report:
         for partition, status in result.by_partition.items():
             if status is Status.SKIPPED:
-                if result.scope == "partition" and partition and batch.write != "replace":
+                if (
+                    result.waits
+                    and partition
+                    and table.is_open(Partition.from_key(partition, table.zone), batch.created_at)
+                ):
                     records.waiting.add(batch.table, partition)
                 continue
             judged[partition].append(result.id)

@@ -47,7 +47,7 @@ def review(session: Session, current: TableVersion, shrunk: Sequence[Partition] 
 
 
 def _reviewable(finding: Finding, rule: Rule, shrunk: set[str] | None) -> bool:
-    if rule.is_scheduled or getattr(rule.check, "judges_write", False):
+    if rule.is_scheduled or rule.is_statistical or getattr(rule.check, "judges_write", False):
         return False
     if shrunk is None:
         return finding.sticky or finding.status is Status.ERROR or bool(rule.tables())

@@ -90,7 +90,7 @@ def _restore_findings(records: Records, table: TableSpec, target: Batch) -> None
     ]
     records.findings.clear(table.name)
     for batch in reversed(records.batches.of(table.name, BatchState.PUBLISHED)):
-        record_findings(records, batch, records.batches.report(batch.id))
+        record_findings(records, table, batch, records.batches.report(batch.id))
     for finding in kept:
         records.findings.put(finding)
 

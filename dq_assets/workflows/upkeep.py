@@ -14,6 +14,7 @@ from dq_assets.model.relation import empty
 from dq_assets.model.result import Report, Result, Status
 from dq_assets.stats.rhythm import loads
 from dq_assets.tables.base import TableVersion
+from dq_assets.workflows.quiet_periods import judge_quiet_period
 from dq_assets.workflows.recording import record_audit
 from dq_assets.workflows.session import Session
 
@@ -32,7 +33,11 @@ def judge_upkeep(session: Session, current: TableVersion, run_id: str | None = N
     rules = [rule for rule in table.rules if rule.is_scheduled]
     subject = replace(session.subject_in(current, empty(table.name, current.schema), ()), commit_times=commits)
     results = session.audit(subject, rules, current)
-    return Report(tuple(results)), _save(session, results, current, run_id, loads=[one.isoformat() for one in commits])
+    quiet, come_back = judge_quiet_period(session, current)
+    changed = _save(session, results, current, run_id, come_back=come_back, loads=[one.isoformat() for one in commits])
+    if quiet and changed:
+        changed = Outcome(changed.batch, Report(changed.report.results + quiet.report.results))
+    return Report(tuple(results)), changed or quiet
 
 
 def report_unavailable(
@@ -54,6 +59,7 @@ def _save(
     run_id: str | None,
     *,
     retry: bool = False,
+    come_back: datetime | None = None,
     **more: object,
 ) -> Outcome | None:
     table, now = session.table, session.now
@@ -69,7 +75,12 @@ def _save(
         expiry = min(expiries, default=None)
         closings = [Partition.from_key(key, table.zone) for key in records.waiting.of(table.name)] if current else []
         retry = retry or any(one.status is Status.ERROR for one in records.findings.of(table.name) if current)
-        due = [*expiries, *map(table.closes_at, closings), *([now + RETRY] if retry else [])]
+        due = [
+            *expiries,
+            *map(table.closes_at, closings),
+            *([now + RETRY] if retry else []),
+            *([come_back] if come_back else []),
+        ]
         records.states.set(
             table.name,
             upkeep=verdicts if current else before | verdicts,

@@ -17,6 +17,7 @@ def rules(*checks, head=""):
     return f"table: t\n{head}checks:\n" + "".join(f"  - {check}\n" for check in checks)
 
 
+KINDS = ("not_null", "schema_drift", "schema_growth", "empty_batch")
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
 
 
@@ -109,7 +110,10 @@ def test_tiers_patterns_and_files_in_rising_order(tmp_path):
         t=rules("not_null: a"),
         u="table: lake.u\ntier: 3\nowner: mine\ndefaults: {schema: off}\nchecks: [{not_null: a}]",
     )
-    found = {table.name: (table.owner, [rule.severity for rule in table.rules[:-2]]) for table in catalogue}
+    found = {
+        table.name: (table.owner, [rule.severity for rule in table.rules if rule.check.kind in KINDS])
+        for table in catalogue
+    }
     assert found == {"t": ("all", ["block", "block", "low", "block"]), "u": ("mine", ["low", "block"])}
 
 

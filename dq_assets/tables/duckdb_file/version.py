@@ -15,7 +15,7 @@ from dq_assets.model.errors import TableMovedError, VersionGoneError
 from dq_assets.model.partition import WHOLE, Partition
 from dq_assets.model.relation import ColumnStatistics, Relation, Stream, empty, leaf
 from dq_assets.model.table import TableSpec
-from dq_assets.tables.base import Changes, Span
+from dq_assets.tables.base import Changes, Load, Span
 from dq_assets.tables.duckdb_file import commit
 from dq_assets.tables.duckdb_file.content import Content, Digest, Layout, ask, entries, shape_of, use_zone
 from dq_assets.tables.duckdb_file.database import Connection, Database
@@ -170,6 +170,9 @@ class FileVersion:
         """Stands for rows that are gone, of which only the number is known."""
         numbers = exp.Table(this=sql.call("range", sql.literal(count)))
         return Relation(self.name, sql.select(source=numbers), pa.schema([])).project(self.schema)
+
+    def loads(self, since: str | None = None) -> list[Load]:
+        return []
 
     def commit_times(self) -> list[datetime]:
         return list(self.memory.sighting(self.content.entry.name).times)

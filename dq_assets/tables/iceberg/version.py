@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from uuid import NAMESPACE_OID, UUID, uuid5
 
 import pyarrow as pa
@@ -29,7 +29,7 @@ from dq_assets.model import sql
 from dq_assets.model.partition import Grain, Partitioning
 from dq_assets.model.relation import ColumnStatistics, Relation, empty
 from dq_assets.model.table import TableSpec
-from dq_assets.tables.base import Changes, Span
+from dq_assets.tables.base import Changes, Load, Span
 from dq_assets.tables.iceberg import changes
 from dq_assets.tables.iceberg.errors import lake_errors, needs_trino
 from dq_assets.tables.iceberg.files import arrow_schema, file_statistics, read_files
@@ -183,13 +183,17 @@ class IcebergVersion:
         with lake_errors(self.name):
             return changes.changes_since(self, then)
 
+    def loads(self, since: str | None = None) -> list[Load]:
+        found = []
+        for snapshot in takewhile(lambda snapshot: str(snapshot.snapshot_id) != since, self.history()):
+            added, total = (changes.summary_count(snapshot, key) for key in ("added-records", "total-records"))
+            if added and changes.operation(snapshot) in (Operation.APPEND, Operation.OVERWRITE):
+                at = datetime.fromtimestamp(snapshot.timestamp_ms / 1000, UTC)
+                found.append(Load(at, added, replaces=added == total and snapshot.sequence_number != 1))
+        return found[::-1]
+
     def commit_times(self) -> list[datetime]:
-        return [
-            datetime.fromtimestamp(snapshot.timestamp_ms / 1000, UTC)
-            for snapshot in self.history()
-            if changes.operation(snapshot) in (Operation.APPEND, Operation.OVERWRITE)
-            and changes.summary_count(snapshot, "added-records")
-        ]
+        return [load.at for load in self.loads()]
 
     def written_by(self, batch_id: str) -> Relation:
         mark = str(write_id(batch_id))

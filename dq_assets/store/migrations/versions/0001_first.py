@@ -90,6 +90,20 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("table", "partition", "rule_id", "batch_id"),
     )
     op.create_table(
+        "keys",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "marks",
+        sa.Column("table", sa.Text(), nullable=False),
+        sa.Column("period", sa.Text(), nullable=False),
+        sa.Column("rule_id", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("table", "period", "rule_id"),
+    )
+    op.create_table(
         "overrides",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("table", sa.Text(), nullable=False),
@@ -99,6 +113,27 @@ def upgrade() -> None:
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("at", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("number"),
+    )
+    op.create_table(
+        "profiles",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("table", sa.Text(), nullable=False),
+        sa.Column("period", sa.Text(), nullable=False),
+        sa.Column("start", sa.DateTime(), nullable=False),
+        sa.Column("batch_id", sa.Text(), nullable=True),
+        sa.Column("rows", sa.BigInteger(), nullable=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("profiles_by_time", "profiles", ["table", "start"], unique=False)
+    op.create_table(
+        "reference_windows",
+        sa.Column("table", sa.Text(), nullable=False),
+        sa.Column("probe", sa.Text(), nullable=False),
+        sa.Column("rule_id", sa.Text(), nullable=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("table", "probe"),
     )
     op.create_table(
         "table_states",
@@ -118,6 +153,7 @@ def upgrade() -> None:
         sa.Column("retry", sa.Boolean(), nullable=True),
         sa.Column("unfinished_since", sa.DateTime(), nullable=True),
         sa.Column("retired", sa.Boolean(), nullable=True),
+        sa.Column("monitored_period", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("table"),
     )
     op.create_table(

@@ -1,0 +1,86 @@
+"""Profiles of periods, what people said of them, and fixed reference windows."""
+
+import secrets
+from collections.abc import Mapping
+from datetime import datetime, tzinfo
+
+import sqlalchemy as sa
+
+from dq_assets.model.batch import BatchState
+from dq_assets.model.history import Mark, Reference
+from dq_assets.model.partition import Partition
+from dq_assets.model.profile import Profile
+from dq_assets.store.queries import Queries
+from dq_assets.store.schema import batches, keys, marks, profiles, reference_windows
+
+# A period keeps its last few totals, so that a rollback finds the one before.
+KEPT_PER_PERIOD = 5
+_VOID = (BatchState.PENDING, BatchState.ABANDONED, BatchState.ROLLED_BACK)
+
+
+class Profiles(Queries):
+    def add(self, table: str, found: Mapping[Partition, Profile], batch_id: str | None) -> None:
+        """Each is its period's total so far. With no batch, it was measured from the table."""
+        rows = [
+            {"table": table, "period": period.key, "start": period.start, "batch_id": batch_id, "rows": profile.rows}
+            | {"body": profile.to_dict()}
+            for period, profile in found.items()
+        ]
+        if not rows:
+            return
+        self._connection.execute(profiles.insert(), rows)
+        place = sa.func.row_number().over(partition_by=profiles.c.period, order_by=profiles.c.number.desc())
+        span = profiles.c.start.between(min(found).start, max(found).start)
+        ranked = sa.select(profiles.c.number, place.label("place")).where(profiles.c.table == table, span).subquery()
+        old = sa.select(ranked.c.number).where(ranked.c.place > KEPT_PER_PERIOD)
+        self._connection.execute(profiles.delete().where(profiles.c.number.in_(old)))
+
+    def _standing(self, table: str) -> sa.Select[int]:
+        """The number of each period's newest total whose batch is in the table."""
+        joined = profiles.outerjoin(batches, batches.c.id == profiles.c.batch_id)
+        stands = batches.c.state.is_(None) | batches.c.state.not_in(_VOID)
+        newest = sa.select(sa.func.max(profiles.c.number)).select_from(joined)
+        return newest.where(profiles.c.table == table, stands).group_by(profiles.c.period).correlate(None)
+
+    def between(self, table: str, first: datetime, last: datetime, zone: tzinfo) -> dict[Partition, Profile]:
+        standing = self._standing(table).where(profiles.c.start.between(first, last))
+        query = sa.select(profiles.c.period, profiles.c.body).where(profiles.c.number.in_(standing))
+        rows = self._connection.execute(query.order_by(profiles.c.start))
+        return {Partition.from_key(key, zone): Profile.from_dict(body) for key, body in rows}
+
+    def last_load(self, table: str, before: datetime) -> datetime | None:
+        """The start of the newest period with rows."""
+        loaded = (profiles.c.table == table, profiles.c.rows > 0, profiles.c.start <= before)
+        start: datetime | None = self._connection.scalar(sa.select(sa.func.max(profiles.c.start)).where(*loaded))
+        return start
+
+    def forget(self, table: str) -> None:
+        self._connection.execute(profiles.delete().where(profiles.c.table == table))
+
+    def mark(self, table: str, period: str, rule_id: str, kind: Mark) -> None:
+        self._upsert(marks, table=table, period=period, rule_id=rule_id, kind=kind)
+
+    def marks(self, table: str) -> dict[tuple[str, str], Mark]:
+        rows = self._rows(sa.select(marks).where(marks.c.table == table))
+        return {(row["period"], row["rule_id"]): row["kind"] for row in rows}
+
+    def references(self, table: str) -> dict[str, Reference]:
+        rows = self._rows(sa.select(reference_windows).where(reference_windows.c.table == table))
+        return {row["probe"]: row["body"] for row in rows}
+
+    def fix_reference(self, table: str, probe: str, rule_id: str, reference: Reference) -> None:
+        self._upsert(reference_windows, table=table, probe=probe, rule_id=rule_id, body=list(reference))
+
+    def drop_reference(self, table: str, rule_id: str) -> None:
+        same = (reference_windows.c.table == table, reference_windows.c.rule_id == rule_id)
+        self._connection.execute(reference_windows.delete().where(*same))
+
+    def secret(self) -> bytes | None:
+        value = self._connection.scalar(sa.select(keys.c.value).where(keys.c.name == "categories"))
+        return bytes.fromhex(value) if value else None
+
+    def make_secret(self) -> bytes:
+        if (secret := self.secret()) is None:
+            secret = secrets.token_bytes(32)
+            self._upsert(keys, name="categories", value=secret.hex())
+        return secret
