@@ -80,6 +80,23 @@ def _most_common(arguments: Arguments) -> NativeRule:
     return {"sql": query, "expect": {"min": 1}}
 
 
+def _kl_divergence(arguments: Arguments) -> NativeRule:
+    given, threshold = arguments.get("partition_object"), arguments.scalar("threshold")
+    holdouts = {key: arguments.scalar(key) for key in ("tail_weight_holdout", "internal_weight_holdout")}
+    bucketize = arguments.choice("bucketize_data", "true", "false") == "true"
+    for key in ("partition_object", "threshold"):
+        if key not in arguments:
+            arguments.text(key)
+    if given is None or threshold is None:  # GX then only describes the column
+        return any_value(arguments)
+    inner = Arguments(given if isinstance(given, Mapping) else {})
+    lists = {key: inner.texts(key) for key in ("values", "bins", "weights", "tail_weights") if inner.get(key)}
+    if "bins" in lists and not bucketize:
+        raise UntranslatableError("a partition_object with bins needs bucketize_data; remove it", "bucketize_data")
+    kept = {key: share for key, share in holdouts.items() if share not in (None, "0", "0.0")}
+    return {"kl_divergence": {"column": arguments.text("column"), **lists, **kept, "max": threshold}}
+
+
 def _row_count_between(arguments: Arguments) -> NativeRule:
     bounds = arguments.bounds()
     return _within(sql.count(), bounds) if backwards(bounds) else {"row_count": bounds or {"min": 0}}
@@ -105,6 +122,7 @@ TRANSLATIONS: dict[str, Callable[[Arguments], NativeRule]] = {
     "expect_column_distinct_values_to_contain_set": partial(_distinct_values, exact=False),
     "expect_column_distinct_values_to_equal_set": partial(_distinct_values, exact=True),
     "expect_column_most_common_value_to_be_in_set": _most_common,
+    "expect_column_kl_divergence_to_be_less_than": _kl_divergence,
     "expect_table_row_count_to_be_between": _row_count_between,
     "expect_table_row_count_to_equal": _row_count_equal,
     "expect_table_row_count_to_equal_other_table": _row_count_of_other,
