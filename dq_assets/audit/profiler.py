@@ -191,7 +191,9 @@ def _iso(moment: date | None) -> str | None:
 
 
 def _aggregates(column: Column) -> list[exp.Expr]:
-    values: list[exp.Expr] = [exp.Count(this=column.sql.copy()), exp.ApproxDistinct(this=column.sql.copy())]
+    # NaN is missing, as for not_null: it is how pandas writes a number that it does not have.
+    present = sql.count(sql.negate(column.is_missing)) if column.is_float else exp.Count(this=column.sql.copy())
+    values: list[exp.Expr] = [present, exp.ApproxDistinct(this=column.sql.copy())]
     if is_number(column.type):
         number = column.finite
         kinds: Mapping[type[exp.Expr], Sequence[exp.Expr]] = {

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from dq_assets.model.calendar import quiet_days
 from dq_assets.model.check import Extent, TableCheck, Verdict
 from dq_assets.model.errors import DataError
-from dq_assets.model.history import History, Reference
+from dq_assets.model.history import LENGTHS, History, Reference
 from dq_assets.model.measure import Measure
 from dq_assets.model.partition import Partition
 from dq_assets.model.profile import Probe, Profile
@@ -20,6 +20,7 @@ from dq_assets.model.scope import Scope
 from dq_assets.model.table import TableSpec
 from dq_assets.model.values import AnyCase, Duration, parse_number
 from dq_assets.stats.detector import LEARNING, Band, Direction, Point, Sensitivity, Tuning, bands
+from dq_assets.stats.growth import growth_band
 from dq_assets.stats.scales import Shape
 
 FILLING = "waits until its period is complete"
@@ -109,7 +110,14 @@ class SeriesMonitor(Monitor):
             points = points[-learning - 1 :]
         holidays = quiet_days(scope.table.country)
         tuning = Tuning(shape, period.grain, self.sensitivity, self.direction, self.min_change, holidays)
-        return (bands(points, tuning)[-1] if points else None) or max(len(points) - 1, 0)
+        is_cumulative = shape == "count" and history.profiles[period].is_snapshot and self.min_change is None
+        band = (growth_band(points, tuning) if is_cumulative else None) or (bands(points, tuning) or [None])[-1]
+        is_backfill = scope.subject.now - period.end > 2 * LENGTHS[period.grain]
+        if band and shape == "count" and is_backfill and points[-1].value > band.high:
+            # A backfill comes in any order, so the empty periods before this one may just not have come yet.
+            points = [point for point in points if point.value]
+            band = bands(points, tuning)[-1]
+        return band or max(len(points) - 1, 0)
 
 
 def _is_sporadic(points: Sequence[Point], period: Partition) -> bool:

@@ -43,9 +43,18 @@ class History:
     references: Mapping[str, Reference] = field(default_factory=dict)
     # Why a probe could not be measured; under "", why nothing could.
     errors: Mapping[str, str] = field(default_factory=dict)
+    # Every column of every monitor asks for the same periods.
+    _baselines: dict[tuple[Partition, timedelta | None], list[tuple[Partition, Profile]]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def before(self, period: Partition, lookback: timedelta | None) -> list[tuple[Partition, Profile]]:
         """The baseline, oldest first. A period with no load is there with no rows; a held one is left out."""
+        if (period, lookback) not in self._baselines:
+            self._baselines[period, lookback] = self._before(period, lookback)
+        return list(self._baselines[period, lookback])
+
+    def _before(self, period: Partition, lookback: timedelta | None) -> list[tuple[Partition, Profile]]:
         is_snapshot = self.profiles[period].is_snapshot
         found: list[tuple[Partition, Profile]] = []
         for earlier in preceding(period, periods_in(lookback, period.grain)):

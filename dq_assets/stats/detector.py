@@ -5,6 +5,7 @@ newest period are the same computation.
 """
 
 import math
+from bisect import bisect_left, insort
 from collections import defaultdict, deque
 from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
@@ -81,6 +82,7 @@ class _Model:
         self._scale: Scale = scale_for(tuning.shape, [point.value for point in usable])
         self._offsets: dict[Hashable, deque[float]] = defaultdict(lambda: deque(maxlen=SLOT_MEMORY))
         self._errors: deque[float] = deque(maxlen=MEMORY[tuning.grain])
+        self._sorted_errors: list[float] = []
         self._flagged_run: list[float] = []
         self._flagged_in_slot: dict[Hashable, list[float]] = defaultdict(list)
         self._month_edges: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=2))
@@ -93,7 +95,8 @@ class _Model:
             slot = self._offsets[self._slots(point.start)[-1]]
             if slot:  # two values of one slot differ by their noise, whatever the weekly pattern is
                 noise = (value - self._level - slot[-1]) / math.sqrt(2)
-                self._errors.extend([noise, -noise])
+                self._remember_error(noise)
+                self._remember_error(-noise)
             self._remember_offset(point.start, value - self._level)
         recent = zip(usable[-3:], values[-3:], strict=True)
         self._move_to(median(value - self._offset(point.start) for point, value in recent))
@@ -114,9 +117,15 @@ class _Model:
         for slot in self._slots(start):
             self._offsets[slot].append(offset)
 
+    def _remember_error(self, error: float) -> None:
+        if len(self._errors) == self._errors.maxlen:
+            del self._sorted_errors[bisect_left(self._sorted_errors, self._errors[0])]
+        self._errors.append(error)
+        insort(self._sorted_errors, error)
+
     def _spreads(self) -> tuple[float, float]:
         """Below and above, since real dips are deeper than real peaks. All slots share them: one has too few errors."""
-        errors = sorted(self._errors) or [0.0]
+        errors = self._sorted_errors or [0.0]
         tail, doubt = int(len(errors) * 0.15), 1 + 4 / len(errors)
         return max(0.0, -errors[tail]) * doubt, max(0.0, errors[-1 - tail]) * doubt
 
@@ -197,14 +206,14 @@ class _Model:
         self._flagged_in_slot.pop(self._slots(point.start)[0], None)
         if is_usual:
             speed, most = SPEED[self._tuning.grain], 2.5 * max(*self._spreads(), 0.01)
-            self._errors.append(error)
+            self._remember_error(error)
             self._remember_offset(point.start, self._offset(point.start) + error * (1 - speed / 2))
             self._level += min(max(error, -most), most) * speed
 
     def _learn_from_flag(self, point: Point, error: float) -> None:
         """A flagged period teaches nothing, until so many agree that they are the new normal."""
         slot = self._slots(point.start)[0]
-        self._errors.append(error)
+        self._remember_error(error)
         self._flagged_run = _agreeing(self._flagged_run, error)
         in_slot = self._flagged_in_slot[slot] = _agreeing(self._flagged_in_slot[slot], error)
         # A feed that has stopped is far more often broken than meant.

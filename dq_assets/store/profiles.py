@@ -21,16 +21,21 @@ _VOID = (BatchState.PENDING, BatchState.ABANDONED, BatchState.ROLLED_BACK)
 class Profiles(Queries):
     def add(self, table: str, found: Mapping[Partition, Profile], batch_id: str | None) -> None:
         """Each is its period's total so far. With no batch, it was measured from the table."""
+        if not found:
+            return
+        span = profiles.c.start.between(min(found).start, max(found).start)
+        # A measurement holds the rows of the period's last batch, so it is undone with that batch.
+        last = sa.select(profiles.c.period, profiles.c.batch_id).where(
+            profiles.c.number.in_(self._standing(table).where(span))
+        )
+        owners = {} if batch_id else {row["period"]: row["batch_id"] for row in self._rows(last)}
         rows = [
-            {"table": table, "period": period.key, "start": period.start, "batch_id": batch_id, "rows": profile.rows}
-            | {"body": profile.to_dict()}
+            {"table": table, "period": period.key, "start": period.start, "rows": profile.rows}
+            | {"batch_id": owners.get(period.key, batch_id), "body": profile.to_dict()}
             for period, profile in found.items()
         ]
-        if not rows:
-            return
         self._connection.execute(profiles.insert(), rows)
         place = sa.func.row_number().over(partition_by=profiles.c.period, order_by=profiles.c.number.desc())
-        span = profiles.c.start.between(min(found).start, max(found).start)
         ranked = sa.select(profiles.c.number, place.label("place")).where(profiles.c.table == table, span).subquery()
         old = sa.select(ranked.c.number).where(ranked.c.place > KEPT_PER_PERIOD)
         self._connection.execute(profiles.delete().where(profiles.c.number.in_(old)))
@@ -56,6 +61,9 @@ class Profiles(Queries):
 
     def forget(self, table: str) -> None:
         self._connection.execute(profiles.delete().where(profiles.c.table == table))
+
+    def forget_unaudited(self, table: str) -> None:
+        self._connection.execute(profiles.delete().where(profiles.c.table == table, profiles.c.batch_id.is_(None)))
 
     def mark(self, table: str, period: str, rule_id: str, kind: Mark) -> None:
         self._upsert(marks, table=table, period=period, rule_id=rule_id, kind=kind)

@@ -1,10 +1,11 @@
 """Loads the profiles that monitors compare with. What the store lacks is measured from the table, once."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from statistics import median
 
 from dq_assets.audit.profiler import SCANNED, Profiler
 from dq_assets.checks.monitor import Monitor
@@ -20,6 +21,8 @@ from dq_assets.workflows.session import Session
 # Reading old partitions is bounded, so that a first audit does not read a whole table.
 MAX_SCANNED_ROWS = 50_000_000
 MAX_SCANNED_PERIODS = {"hour": 14 * 24, "day": 56, "month": 12}
+# From this many loads a day, an unpartitioned table is judged by the hour.
+HOURLY_FROM = 12
 
 
 class Baseline:
@@ -103,8 +106,14 @@ class Baseline:
     def of_hours(self, hour: Partition) -> dict[Partition, Profile]:
         """For an unpartitioned table, whose profiles are kept by the hour in which rows were written."""
         day = Partition.containing(hour.start, "day", hour.zone)
-        stored = self.stored([*preceding(day, self.reach("day"))[:1], day, hour])
-        return {period: profile for period, profile in stored.items() if period.grain == "hour"}
+
+        def of_last(days: int) -> dict[Partition, Profile]:
+            stored = self.stored([*preceding(day, days)[:1], day, hour])
+            return {period: profile for period, profile in stored.items() if period.grain == "hour"}
+
+        # A table that is judged by the hour has many profiles, and needs only the nearer ones.
+        near = of_last(self.reach("hour") // 24 + 1)
+        return near if any(period.grain == "hour" for period in in_periods(near)) else of_last(self.reach("day"))
 
     def start_from_commits(self, loads: Sequence[Load]) -> None:
         """Row counts of an unpartitioned table's past, from its commit history."""
@@ -119,3 +128,14 @@ def by_hour(loads: Sequence[Load], session: Session) -> dict[Partition, Profile]
         hour = Partition.containing(min(load.at, session.now), "hour", session.table.zone)
         hours[hour] += Profile(load.rows, loads=1, is_snapshot=load.replaces)
     return dict(hours)
+
+
+def in_periods(hours: Mapping[Partition, Profile]) -> dict[Partition, Profile]:
+    """An unpartitioned table's profiles by the hour if it is loaded that often, and else by the day."""
+    days: dict[Partition, list[Profile]] = defaultdict(list)
+    for hour, profile in sorted(hours.items()):
+        days[Partition.containing(hour.start, "day", hour.zone)].append(profile)
+    recent = list(days.values())[-8:]
+    if recent and median(map(len, recent)) >= HOURLY_FROM and not recent[-1][-1].is_snapshot:
+        return dict(hours)
+    return {day: sum(parts[1:], parts[0]) for day, parts in days.items()}

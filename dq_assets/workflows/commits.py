@@ -141,6 +141,11 @@ def _monitored(
         loads = [Load(session.now, count, replaces or any(load.replaces for load in loads))]
     if new.shrunk is None:
         loads = [replace(load, replaces=False) for load in loads]
+    elif sum(load.rows for load in loads) > count and not any(load.replaces for load in loads):
+        # A merge that rewrites files counts the rows that it carried over, and so did those in the table's past.
+        loads = [Load(loads[-1].at, count, replaces=False)]
+        with session.workspace.store.write() as records:
+            records.profiles.forget_unaudited(session.table.name)
     return monitor_write(session, current, subject, rewritten=None, loads=loads)
 
 

@@ -1,6 +1,5 @@
 """Profiles a write, and gives monitors the history to judge it by."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -16,13 +15,11 @@ from dq_assets.model.scope import Scope, Subject
 from dq_assets.stats import rhythm
 from dq_assets.store.store import Records
 from dq_assets.tables.base import Load, TableVersion
-from dq_assets.workflows.baseline import Baseline, by_hour
+from dq_assets.workflows.baseline import Baseline, by_hour, in_periods
 from dq_assets.workflows.session import Session
 
 # Of one write. The older ones are a backfill: profiled, and not judged.
-MAX_JUDGED = 7
-# From this many loads a day, an unpartitioned table is judged by the hour.
-HOURLY_FROM = 12
+MAX_JUDGED = {"hour": 25, "day": 7, "month": 7}
 
 
 @dataclass(frozen=True)
@@ -101,7 +98,7 @@ def _by_partition(
         is_load = not earlier or session.table.is_open(one, session.now)
         totals[one] = replace(found.get(one, Profile()), loads=earlier + is_load if subject.loads_are_known else 0)
     # Rows dated far ahead must not crowd out the real newest partitions.
-    judged = sorted(touched, key=lambda one: (one.start <= session.now, one))[-MAX_JUDGED:]
+    judged = sorted(touched, key=lambda one: (one.start <= session.now, one))[-MAX_JUDGED[touched[0].grain] :]
     past = {earlier for one in judged for earlier in preceding(one, baseline.reach(one.grain))} - totals.keys()
     profiles = baseline.of_partitions(past) | totals
     open_ones = [one for one in judged if session.table.is_open(one, session.now)]
@@ -127,17 +124,6 @@ def _by_time(
     is_open = session.now < period.end and not profiles[period].is_snapshot
     filling = [period] if is_open and _fed_in_parts(session, subject, profiles, period) else []
     return totals, history_of(session, baseline, profiles, [period], filling)
-
-
-def in_periods(hours: Mapping[Partition, Profile]) -> dict[Partition, Profile]:
-    """An unpartitioned table's profiles by the hour if it is loaded that often, and else by the day."""
-    days: dict[Partition, list[Profile]] = defaultdict(list)
-    for hour, profile in sorted(hours.items()):
-        days[Partition.containing(hour.start, "day", hour.zone)].append(profile)
-    recent = list(days.values())[-8:]
-    if recent and median(map(len, recent)) >= HOURLY_FROM and not recent[-1][-1].is_snapshot:
-        return dict(hours)
-    return {day: sum(parts[1:], parts[0]) for day, parts in days.items()}
 
 
 def _fed_in_parts(session: Session, subject: Subject, profiles: Mapping[Partition, Profile], period: Partition) -> bool:

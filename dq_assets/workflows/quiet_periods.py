@@ -12,8 +12,8 @@ from dq_assets.model.relation import empty
 from dq_assets.model.result import Report, Status
 from dq_assets.stats.detector import LEARNING
 from dq_assets.tables.base import TableVersion
-from dq_assets.workflows.baseline import Baseline
-from dq_assets.workflows.monitoring import history_of, in_periods
+from dq_assets.workflows.baseline import Baseline, in_periods
+from dq_assets.workflows.monitoring import history_of
 from dq_assets.workflows.recording import record_audit
 from dq_assets.workflows.session import Session
 
