@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import accumulate, takewhile
+from typing import Any
 from uuid import NAMESPACE_OID, UUID, uuid5
 
 import pyarrow as pa
@@ -131,7 +132,9 @@ class IcebergVersion:
         if column.name not in self.table.schema().column_names:
             return None  # renamed since; the row filter still applies
         low, high = span.bounds(column.type)
-        return And(GreaterThanOrEqual(column.name, low.isoformat()), LessThan(column.name, high.isoformat()))  # type: ignore[call-arg, misc]
+        # As Any: PyIceberg's annotations do not describe these constructors.
+        ends: tuple[tuple[Any, Any], ...] = ((GreaterThanOrEqual, low), (LessThan, high))
+        return And(*(compare(column.name, end.isoformat()) for compare, end in ends))
 
     def lies_within(self, task: FileScanTask, span: Span) -> bool:
         """Whether the manifest shows that every row of the file is in one of the span's partitions."""
