@@ -4,10 +4,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from dq_assets.model.backtest import Backtest
 from dq_assets.model.batch import Batch, Health, Outcome
 from dq_assets.model.drift import Change
 from dq_assets.model.errors import BlockedError, DataError
@@ -16,6 +18,7 @@ from dq_assets.model.result import Report
 from dq_assets.reports.status import statuses
 from dq_assets.reports.stops import Stops
 from dq_assets.workflows import batch_rows, build, gate, overrides, quarantine
+from dq_assets.workflows.backtest import backtest
 from dq_assets.workflows.discovery import Discovery, discover, retire
 from dq_assets.workflows.feedback import Breach, give_feedback
 from dq_assets.workflows.rollback import Rollback, rollback
@@ -96,6 +99,12 @@ class Project:
     ) -> list[Breach]:
         """Mark a monitor's breach as a `holiday`, a `one-off`, the `new-normal` or a `false-alarm`."""
         return give_feedback(self.workspace, table, kind, partition=partition, rule=rule, reason=reason, who=by)
+
+    def backtest(
+        self, table: str, days: int = 90, rules: str | os.PathLike[str] | None = None, *, now: datetime | None = None
+    ) -> Backtest:
+        """What the table's rules, or those of a draft file, would have flagged. Nothing is recorded."""
+        return backtest(self.workspace, table, days, Path(rules) if rules else None, now)
 
     def discover(self) -> Discovery:
         """Record every table of each source in the file that definitions load."""

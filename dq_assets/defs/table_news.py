@@ -86,6 +86,9 @@ class TableNews:
             shows_failure = (batch.in_place and result.bad) if batch and result else rule_id in was_red
             if rule_id in standing and overwritten:
                 shown += self._still_failing(standing[rule_id])
+            elif (result or (self._outside_runs and rule_id in was_red)) and (note := self._marked(rule_id, result)):
+                other = next((one for one in findings if one.rule_id == rule_id), None)
+                shown += self._still_failing(other) if other else [verdicts.passing(self._loaded, rule_id, note)]
             elif rule_id not in failing and shows_failure and rule_id not in self._scheduled:
                 shown.append(verdicts.passing(self._loaded, rule_id, "What it failed on is no longer there."))
         holds = self._records.holds.open(self._loaded.name) if self._in_runs or self._outside_runs else []
@@ -94,6 +97,18 @@ class TableNews:
             last_held = self._records.batches.get(holds[-1].batch_id) if holds else None
             shown.append(verdicts.gate_evaluation(self._loaded, holds, last_held=last_held))
         return [one.runless() for one in shown], sorted(failing - self._scheduled)
+
+    def _marked(self, rule_id: str, latest: Result | None) -> str | None:
+        """What to show in place of a monitor's latest verdict, if that is a breach which someone has explained."""
+        name = self._loaded.name
+        if not self._rules[rule_id].is_statistical or not (marks := self._records.profiles.marks(name)):
+            return None
+        batches = () if latest else self._records.batches.of(name, limit=MAX_EARLIER_BATCHES)
+        earlier = (one for batch in batches for one in self._verdicts(batch) if one.id == rule_id)
+        breach = latest or next(earlier, None)
+        if breach and breach.bad and (mark := marks.get((breach.details.get("period", ""), rule_id))):
+            return f"Marked as expected ({mark}): {breach.message}"
+        return None
 
     def _still_failing(self, finding: Finding) -> Iterator[verdicts.Evaluation]:
         if batch := self._records.batches.get(finding.batch_id):

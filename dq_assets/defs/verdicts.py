@@ -107,8 +107,10 @@ def _next_step(batch_id: str, batch: Batch | None) -> str:
 
 
 def _metadata(result: Result, rule: Rule, table: TableSpec, batch: Batch) -> dict[str, Any]:
+    # A monitor's band is in floats, and Dagster plots a key only while its type stays the same.
+    is_plotted = rule.is_statistical and isinstance(result.observed, int | float)
     facts = {
-        "observed": result.observed,
+        "observed": float(str(result.observed)) if is_plotted else result.observed,
         "expected": result.expected,
         "checked rows": result.checked_rows,
         "severity": result.severity.value,

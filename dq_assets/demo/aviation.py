@@ -28,7 +28,8 @@ def data_folder() -> Path:
     return Path(spec.origin).parent / "data"
 
 
-def _read(path: Path) -> pa.Table:
+def read(name: str) -> pa.Table:
+    path = data_folder() / FILES[name]
     options = csv.ConvertOptions(null_values=["NA"], strings_can_be_null=True)
     if path.suffix != ".zip":
         return csv.read_csv(path, convert_options=options)
@@ -36,10 +37,10 @@ def _read(path: Path) -> pa.Table:
         return csv.read_csv(file, convert_options=options)
 
 
-def _loader(file: str) -> Callable[[], pa.Table]:
-    return lambda: _read(data_folder() / file)
+def _loader(name: str) -> Callable[[], pa.Table]:
+    return lambda: read(name)
 
 
 def register() -> None:
-    for name, file in FILES.items():
-        table(name)(_loader(file))
+    for name in FILES:
+        table(name)(_loader(name))

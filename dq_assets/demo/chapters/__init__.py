@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from dq_assets.demo.chapters import clean, hold, quarantine, real_faults, repair, watching
+from dq_assets.demo.chapters import anomaly, clean, hold, quarantine, real_faults, repair, watching
 from dq_assets.demo.stage import Stage
 
 CHAPTERS: dict[str, Callable[[Stage], list[str]]] = {
@@ -11,5 +11,6 @@ CHAPTERS: dict[str, Callable[[Stage], list[str]]] = {
     "A quarantine": quarantine.play,
     "A reconciliation break, and its repair": repair.play,
     "A table that another job writes": watching.play,
+    "An anomaly, and its feedback": anomaly.play,
     "A hold that is still open": hold.play,
 }
