@@ -14,6 +14,8 @@ STEADY_FALL, STEADY_RISE = -math.log(0.9), math.log(1.15)
 STEADINESS = 4.0
 # The same for a share, as absolute changes.
 SHARE_CHANGE, STEADY_SHARE_CHANGE = 0.22, 0.02
+# The part of a share's reach that past periods have really covered.
+TANGENT = 1 / 3
 
 
 class Scale(Protocol):
@@ -91,13 +93,14 @@ class Share(Scale):
     ) -> tuple[float, float]:
         expected = self.back(centre)
         # On this scale the sampling error is the same for every share.
-        reach = max(reach, 2 / math.sqrt(rows) if rows else 0)
-        low, high = self.back(centre - reach * width), self.back(centre + reach * width)
-        change = (
-            _between(STEADY_SHARE_CHANGE, (self.back(centre + reach) - expected) * STEADINESS, SHARE_CHANGE) * width
-        )
+        chance = 2 / math.sqrt(rows) if rows else 0
+        low, high = self.back(centre - chance * width), self.back(centre + chance * width)
+        # Other noise is carried outward in a straight line. Along the curve, a few bad days would excuse any share.
+        fall, rise = (abs(self.back(centre + side * reach * TANGENT) - expected) / TANGENT * width for side in (-1, 1))
+        noise = self.back(centre + max(reach, chance)) - expected
+        change = _between(STEADY_SHARE_CHANGE, noise * STEADINESS, SHARE_CHANGE) * width
         change = change if min_change is None else min_change
-        return min(low, expected - change), max(high, expected + change)
+        return min(low, expected - max(change, fall)), max(high, expected + max(change, rise))
 
 
 def scale_for(shape: Shape, first_values: Sequence[float]) -> Scale:
