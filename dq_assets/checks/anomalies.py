@@ -121,6 +121,8 @@ class NullShare(SeriesMonitor):
         return "each column about as often NULL as usual"
 
     def judge_period(self, history: History, period: Partition, scope: Scope) -> Verdict:
+        if not history.profiles[period].rows:
+            return Verdict(Status.SKIPPED, "there are no rows")
         verdicts, known = {}, 0
         for column in history.profiles[period].columns:
             if now := _null_share(column, history.profiles[period]):

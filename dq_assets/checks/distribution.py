@@ -66,7 +66,7 @@ def _normal(monitor: Monitor, history: History, period: Partition, scope: Scope,
     """The earlier periods that a reference may be made of. With `adapts`, a week of flags is the new normal."""
     rule, normal, flagged = scope.rule.id, list[Profile](), list[Profile]()
     for one, profile in history.before(period, monitor.lookback):
-        mark = history.marks.get((one.key, rule))
+        mark = history.mark_of(one, rule)
         if mark == "new-normal":
             normal, flagged = [profile], []
         elif not profile.rows or mark in ("holiday", "one-off"):
@@ -83,7 +83,7 @@ def _normal(monitor: Monitor, history: History, period: Partition, scope: Scope,
 def _not_now(history: History, period: Partition, scope: Scope) -> Verdict | None:
     if period in history.filling:
         return Verdict(Status.SKIPPED, f"it {FILLING}", waits=True)
-    if mark := history.marks.get((period.key, scope.rule.id)):
+    if mark := history.mark_of(period, scope.rule.id):
         return Verdict(Status.PASS, f"marked as expected ({mark})")
     return None
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from typing import Literal
 
 from dq_assets.model.partition import Grain, Partition
@@ -47,6 +48,15 @@ class History:
     _baselines: dict[tuple[Partition, timedelta | None], list[tuple[Partition, Profile]]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
+
+    @cached_property
+    def _holidays(self) -> set[tuple[str, str]]:
+        return {(key[5:10], rule) for (key, rule), mark in self.marks.items() if mark == "holiday" and key[7:]}
+
+    def mark_of(self, period: Partition, rule_id: str) -> Mark | None:
+        """A date that was marked as a holiday is one in every year."""
+        recurs = (period.key[5:10], rule_id) in self._holidays
+        return self.marks.get((period.key, rule_id)) or ("holiday" if recurs else None)
 
     def before(self, period: Partition, lookback: timedelta | None) -> list[tuple[Partition, Profile]]:
         """The baseline, oldest first. A period with no load is there with no rows; a held one is left out."""

@@ -1,7 +1,6 @@
 """Each table's health, and why."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -69,7 +68,7 @@ def _health(
     catalogue: Catalogue,
     table: TableSpec,
     holds: list[Hold],
-    findings: Iterable[Finding],
+    findings: list[Finding],
     state: TableState,
     now: datetime,
 ) -> tuple[Health, list[str]]:
@@ -87,4 +86,5 @@ def _health(
         return "unknown", ["retired; delete its rule file" if state.retired else "not audited yet"]
     if state.overdue_at and state.overdue_at < now:
         return "unknown", ["its freshness is overdue for a check; is the daemon, or dq watch, running?"]
-    return "healthy", []
+    warnings = [finding for finding in findings if finding.severity is Severity.WARN and finding.rule_id in rules]
+    return "healthy", [f"warning: {f'{one.partition} {one.message}'.strip()}" for one in warnings]

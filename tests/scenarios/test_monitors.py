@@ -153,3 +153,12 @@ def test_profiles_keep_no_cell_value(make_project, tmp_path):
     assert (amount.min, amount.max, amount.mean, salary.min, salary.max) == (48000, 92000, 69795, None, None)
     dump = "\n".join(sqlite3.connect(tmp_path / ".dq/store.db").iterdump())
     assert [marker for marker in ("Secret", ": 48213", ": 91377") if marker in dump] == []
+
+
+def test_a_holiday_is_remembered_the_next_year(with_history, dq):
+    project, _ = with_history()
+    project.publish(T, orders(30, rows=100), day(30))
+    assert "warning: 2026-03-04 100 rows" in dq("status")[1]
+    project.feedback(T, "holiday")
+    project.catalog.load_table(T).append(orders(370, 394))
+    assert project.publish(T, orders(395, rows=100), day(395)).report[VOLUME].status == "pass"
