@@ -1,5 +1,6 @@
 """`dq_assets.Project`: the gate and its records, from any job, with or without Dagster."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,13 +15,16 @@ from dq_assets.model.batch import Batch, Health, Outcome
 from dq_assets.model.drift import Change
 from dq_assets.model.errors import BlockedError, DataError
 from dq_assets.model.history import Mark
+from dq_assets.model.incident import Incident, Mute
 from dq_assets.model.result import Report
 from dq_assets.reports.status import statuses
 from dq_assets.reports.stops import Stops
-from dq_assets.workflows import batch_rows, build, gate, overrides, quarantine
+from dq_assets.workflows import batch_rows, build, gate, incident_actions, overrides, quarantine
 from dq_assets.workflows.backtest import backtest
+from dq_assets.workflows.delivery import alert_pass
 from dq_assets.workflows.discovery import Discovery, discover, retire
 from dq_assets.workflows.feedback import Breach, give_feedback
+from dq_assets.workflows.incident_actions import Closing
 from dq_assets.workflows.rollback import Rollback, rollback
 from dq_assets.workflows.session import open_existing, open_session
 from dq_assets.workflows.watch import catch_up, watch
@@ -28,6 +32,8 @@ from dq_assets.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
+
+log = logging.getLogger("dq_assets")
 
 
 class Project:
@@ -79,11 +85,14 @@ class Project:
         return build.build(self.workspace, table, partition, now=now)
 
     def watch(self, now: datetime | None = None, tables: Sequence[str] | None = None) -> list[Report]:
-        """One pass of what the sensors do: find new tables, audit new commits, and judge freshness where it is due.
+        """One pass of what the sensors do: find new tables, audit new commits, judge freshness, and send alerts.
 
         Returns a report for each table with news. Raises DataError, after the others, if a source cannot be asked.
         """
         done = watch(self.workspace, now, only=tables)
+        told = alert_pass(self._workspace, now)
+        for line in [f"{message.title}\n{message.body}" for message in told.messages] + told.faults:
+            log.warning("%s", line)
         if done.faults:
             raise DataError("; ".join(done.faults.values()))
         return [outcome.report for outcome in done.outcomes]
@@ -105,6 +114,35 @@ class Project:
     ) -> Backtest:
         """What the table's rules, or those of a draft file, would have flagged. Nothing is recorded."""
         return backtest(self.workspace, table, days, Path(rules) if rules else None, now)
+
+    def incidents(self, since: datetime | None = None, now: datetime | None = None) -> list[Incident]:
+        """Newest first: the unresolved ones, or with `since` all that were open after it."""
+        return [group.incident for group in incident_actions.list_incidents(self.workspace, since, now)]
+
+    def ack(self, incident_id: str, by: str | None = None, now: datetime | None = None) -> Incident:
+        return incident_actions.acknowledge(self.workspace, incident_id, by, now)
+
+    def resolve(
+        self,
+        incident_id: str,
+        closing: Closing,
+        because: Mark | None = None,
+        by: str | None = None,
+        now: datetime | None = None,
+    ) -> Incident:
+        return incident_actions.resolve(self.workspace, incident_id, closing, mark=because, who=by, now=now).incident
+
+    def mute(
+        self,
+        target: str,
+        duration: str,
+        reason: str,
+        rule: str | None = None,
+        by: str | None = None,
+        now: datetime | None = None,
+    ) -> Mute:
+        """Silence messages for a table, a pattern of tables or an incident. It opens no gate."""
+        return incident_actions.mute(self.workspace, target, duration, reason, rule=rule, who=by, now=now)
 
     def discover(self) -> Discovery:
         """Record every table of each source in the file that definitions load."""

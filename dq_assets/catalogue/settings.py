@@ -2,7 +2,7 @@
 
 import os
 import re
-from datetime import timedelta
+from datetime import time, timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -68,6 +68,14 @@ class Pattern(TableOptions):
         return _any_match((table,), self.match)
 
 
+class AlertSettings(Strict):
+    wait: Duration = Field(timedelta(minutes=2), description="Before a first message, for a cause upstream to show.")
+    digest_at: time = Field(time(8), description="In UTC.")
+    dagster_url: Text = "http://localhost:3000"
+    pagerduty_url: Text = "https://events.pagerduty.com/v2/enqueue"
+    heartbeat: Text | None = Field(None, description="A URL that each pass pings.")
+
+
 class Settings(Strict):
     sources: dict[Text, SourceSettings] = Field({}, description="The first is the default.")
     store: Text | None = None
@@ -75,6 +83,7 @@ class Settings(Strict):
     tables: tuple[Pattern, ...] = Field((), description="For each key, the first pattern that gives it wins.")
     tiers: dict[Tier, dict[Literal[DefaultName, "written"], Switch]] = Field({})
     sets: dict[Text, Annotated[tuple[Typed, ...], Field(min_length=1)]] = Field({})
+    alerts: AlertSettings = AlertSettings()
     _document: Any = PrivateAttr(None)
 
     @model_validator(mode="after")

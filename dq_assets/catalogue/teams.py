@@ -1,5 +1,7 @@
 """`teams.yaml`: who may own a table or a rule, and how each team is reached."""
 
+import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,16 +13,25 @@ from dq_assets.catalogue.settings import expand_environment
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import line_of, read_yaml
 from dq_assets.model.errors import Place, Problem, RuleError, suggestion
+from dq_assets.model.user_code import Code
 from dq_assets.model.values import Strict, Text, as_list
 
 _FILE_NAMES = ("teams.yaml", "teams.yml")
 
 
 class Channel(Strict):
-    """An Apprise URL or a PagerDuty routing key. Either is a secret, so it prints as stars."""
+    """An Apprise URL, a PagerDuty routing key or a function. The first two are secrets, and print as stars."""
 
     url: SecretStr | None = None
     pagerduty: SecretStr | None = None
+    python: Code | None = None
+
+    @property
+    def reference(self) -> str:
+        """Names it in the store, which holds no secret: by its environment variable, or else by a digest."""
+        secret = self.url or self.pagerduty
+        text = secret.get_secret_value() if secret else str(self.python)
+        return text if re.fullmatch(r"\$\{\w+\}", text) else hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def address(self, place: Place) -> str:
         """The URL or the key, with `${NAME}` filled in. For the sender alone."""
@@ -32,10 +43,12 @@ class Channel(Strict):
 def _channel(given: Any) -> Any:
     if isinstance(given, str) and ("://" in given or "${" in given):
         return {"url": given}
-    if isinstance(given, dict) and list(given) == ["pagerduty"] and given["pagerduty"]:
+    if isinstance(given, dict) and list(given) in (["pagerduty"], ["python"]) and all(given.values()):
         return given
     # The message quotes nothing: a mistyped channel is still a secret.
-    raise ValueError('a channel is a URL in quotes, "${NAME}", or {pagerduty: "${ROUTING_KEY}"}')
+    raise ValueError(
+        'a channel is a URL in quotes, "${NAME}", {pagerduty: "${ROUTING_KEY}"} or {python: module:function}'
+    )
 
 
 def _team(given: Any) -> Any:
@@ -91,7 +104,9 @@ def load_teams(roots: Sequence[Path], base: Path) -> Teams | None:
     listed: dict[str, NamedTeam] = {}
     fallback, problems = None, list[Problem]()
     for path in paths:
-        reader = FileReader(str(path.relative_to(base) if path.is_relative_to(base) else path), problems=problems)
+        reader = FileReader(
+            str(path.relative_to(base) if path.is_relative_to(base) else path), {"path": path}, problems
+        )
         try:
             documents = read_yaml(path, reader.file)
         except RuleError as error:

@@ -5,7 +5,19 @@ import sys
 
 import typer
 
-from dq_assets.cli import authoring, checking, contracts, demo, gate, importing, inspecting, monitors, setup, watching
+from dq_assets.cli import (
+    authoring,
+    checking,
+    contracts,
+    demo,
+    gate,
+    importing,
+    incidents,
+    inspecting,
+    monitors,
+    setup,
+    watching,
+)
 from dq_assets.model.errors import DqError
 
 app = typer.Typer(
@@ -16,7 +28,7 @@ app = typer.Typer(
     # Pretty tracebacks can print local variables, which may hold cell values.
     pretty_exceptions_enable=False,
 )
-for group in (setup, checking, authoring, importing, contracts, watching, monitors, inspecting, gate, demo):
+for group in (setup, checking, authoring, importing, contracts, watching, monitors, inspecting, incidents, gate, demo):
     app.add_typer(group.app)
 
 

@@ -51,12 +51,13 @@ def watch(
     project: Root = HERE,
     format_: AsFormat = Format.TABLE,
 ) -> None:
-    """Find new tables, audit new commits and judge freshness, once, with no Dagster daemon.
+    """Find new tables, audit new commits, judge freshness and send alerts, once, with no Dagster daemon.
 
     Exits with 1 if a rule of severity high or above failed, and with 2 if something could not be checked.
     """
-    from dq_assets.cli.output import print_json, progress, say
+    from dq_assets.cli.output import print_json, printable, progress, say
     from dq_assets.workflows import watch as watching
+    from dq_assets.workflows.delivery import alert_pass
 
     workspace = open_workspace(project)
     with progress("Watching") as working_on:
@@ -65,12 +66,15 @@ def watch(
         print_json([{"table": one.batch.table, "batch": one.batch_id, **one.report.to_dict()} for one in done.outcomes])
     else:
         say("\n".join(map(str, done.outcomes)) or "Nothing has changed.")
+    told = alert_pass(workspace)
+    for line in [f"Alert: {message.title}" for message in told.messages] + told.faults:
+        typer.echo(printable(line), err=True)
     for name in tables or ():
         workspace.catalogue.known(name)
     if done.faults:
         raise DataError("\n".join(done.faults.values()))
     workspace.catalogue.require_sound()
-    raise typer.Exit(max((one.report.exit_code for one in done.outcomes), default=0))
+    raise typer.Exit(2 if told.faults else max((one.report.exit_code for one in done.outcomes), default=0))
 
 
 @app.command()

@@ -35,7 +35,7 @@ def built_asset(workspace: Workspace, table: TableSpec, builder: Builder | None)
             yield from _check_only(context, workspace, table)
             return
         function = (lambda inputs: builder(BuildContext(inputs, context))) if builder else None
-        with _failing_plainly():
+        with failing_plainly():
             run_id = context.run.run_id
             outcome = build(workspace.refresh(), table.name, _partition(context, table), function, run_id=run_id)
             checks = _selected(context, workspace, table, outcome, stops=not outcome.published)
@@ -64,7 +64,7 @@ def table_checks(workspace: Workspace, table: TableSpec, draft: AssetDraft | Non
 
     @dg.multi_asset_check(name=names.op_name(table.name), specs=check_specs(table), can_subset=True)
     def check_table(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        with _failing_plainly():
+        with failing_plainly():
             current = workspace.refresh().catalogue.usable(table.name)
             covered = partitions_covered(current, context.run.tags.get("dagster/partition"))
             outcome = _audit_new_or_again(workspace, current, covered, context.run.run_id)
@@ -95,7 +95,7 @@ def _audit_new_or_again(
 
 
 def _check_only(context: Context, workspace: Workspace, table: TableSpec) -> list[dg.AssetCheckResult]:
-    with _failing_plainly():
+    with failing_plainly():
         outcome = recheck(workspace.refresh(), table.name, _partition(context, table), context.run.run_id)
         enforced = workspace.catalogue.known(table.name).mode == "enforce"
         stops = enforced and any(objection(result) for result in outcome.report)
@@ -125,7 +125,7 @@ def _selected(
 
 
 @contextmanager
-def _failing_plainly() -> Iterator[None]:
+def failing_plainly() -> Iterator[None]:
     """Our errors say all that there is to say, and a retry would only say it again."""
     try:
         yield

@@ -8,6 +8,7 @@ import dagster as dg
 
 from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.defs import adoption, builders, names, user_assets
+from dq_assets.defs.alerting import alert_definitions
 from dq_assets.defs.assets import built_asset, table_checks, table_spec
 from dq_assets.defs.build_sensor import build_sensor
 from dq_assets.defs.report_sensor import report_sensor
@@ -71,7 +72,7 @@ def added_definitions(
         asset_checks=[table_checks(workspace, table, drafts.get(key)) for key, table in others.items()],
         sensors=sensors,
     )
-    return dg.Definitions.merge(ours, watch_definitions(workspace, domains))
+    return dg.Definitions.merge(ours, watch_definitions(workspace, domains), alert_definitions(workspace))
 
 
 def _in_domains(catalogue: Catalogue, domains: Collection[str] | None) -> dict[str, TableSpec]:

@@ -1,7 +1,7 @@
 """Which tables, and which of their partitions, are built from which."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 
@@ -44,14 +44,11 @@ class Lineage:
 
     def descendants(self, table: str) -> list[str]:
         """Nearest first. A table in a cycle is its own descendant."""
-        found: dict[str, None] = {}
-        queue = [table]
-        for name in queue:
-            for edge in self.children(name):
-                if edge.child not in found:
-                    found[edge.child] = None
-                    queue.append(edge.child)
-        return list(found)
+        return _reached(table, lambda name: [edge.child for edge in self.children(name)])
+
+    def ancestors(self, table: str) -> list[str]:
+        """Nearest first."""
+        return _reached(table, lambda name: [edge.parent for edge in self.parents(name)])
 
     def partitions_read(self, edge: Edge, built: Partition | None) -> list[Partition] | None:
         """The parent's partitions that building one of the child's reads; None for all of them."""
@@ -86,6 +83,16 @@ class Lineage:
                     seen.update(fresh)
                     queue.extend(fresh)
                     yield edge.parent, read
+
+
+def _reached(start: str, neighbours: Callable[[str], list[str]]) -> list[str]:
+    found: dict[str, None] = {}
+    queue = [start]
+    for name in queue:
+        fresh = [one for one in neighbours(name) if one not in found]
+        found.update(dict.fromkeys(fresh))
+        queue += fresh
+    return list(found)
 
 
 def _span(partition: Partition, other: TableSpec) -> tuple[datetime, datetime]:

@@ -16,6 +16,10 @@ class Status(StrEnum):
     FAIL = "fail"
     ERROR = "error"
 
+    @property
+    def is_bad(self) -> bool:
+        return self in (Status.FAIL, Status.ERROR)
+
     @classmethod
     def of(cls, passed: bool) -> "Status":
         return cls.PASS if passed else cls.FAIL
@@ -51,7 +55,7 @@ class Result:
 
     @property
     def bad(self) -> bool:
-        return self.status in (Status.FAIL, Status.ERROR)
+        return self.status.is_bad
 
     @property
     def by_partition(self) -> Mapping[str, Status]:

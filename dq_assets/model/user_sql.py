@@ -48,6 +48,9 @@ class UserSql:
         names = (name_of(table) for table in references(self.tree))
         return list(dict.fromkeys(name for name in names if _placeholder(name) is None))
 
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.tree.find_all(exp.Column) if _placeholder(column.name) is None]
+
     def bind(self, relation: Callable[[exp.Table], Relation], value: Callable[[str], exp.Expr]) -> exp.Expr:
         """The tree with every table and placeholder replaced by what it stands for."""
         root = exp.Paren(this=self.tree.copy())

@@ -242,3 +242,56 @@ keys = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("value", sa.Text, nullable=False),
 )
+
+failures = sa.Table(
+    "failures",
+    metadata,
+    serial("number"),
+    sa.Column("table", Name, nullable=False),
+    sa.Column("ended_at", Moment),
+    sa.Column("incident_id", sa.Text),
+    sa.Column("body", sa.JSON, nullable=False),
+    sa.Index("failures_lasting", "ended_at", "table"),
+    sa.Index("failures_by_incident", "incident_id"),
+    sqlite_autoincrement=True,
+)
+
+incidents = sa.Table(
+    "incidents",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("table", Name, nullable=False),
+    sa.Column("opened_at", Moment, nullable=False),
+    sa.Column("resolved_at", Moment),
+    sa.Column("settled", sa.Boolean, nullable=False),
+    sa.Column("body", sa.JSON, nullable=False),
+    sa.Index("incidents_unsettled", "settled"),
+    sa.Index("incidents_by_end", "resolved_at"),
+)
+
+mutes = sa.Table(
+    "mutes",
+    metadata,
+    serial("number"),
+    sa.Column("pattern", sa.Text, nullable=False),
+    sa.Column("rule_id", sa.Text),
+    sa.Column("until", Moment, nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("who", sa.Text, nullable=False),
+    sa.Column("at", Moment, nullable=False),
+)
+
+outbox = sa.Table(
+    "outbox",
+    metadata,
+    serial("number"),
+    sa.Column("route", sa.JSON, nullable=False),
+    sa.Column("message", sa.JSON, nullable=False),
+    sa.Column("created_at", Moment, nullable=False),
+    sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("next_at", Moment),
+    sa.Column("delivered_at", Moment),
+    sa.Column("error", sa.Text),
+    sa.Index("outbox_undelivered", "delivered_at"),
+    sa.Index("outbox_by_time", "created_at"),
+)

@@ -17,7 +17,9 @@ from dq_assets.store.discoveries import Discoveries
 from dq_assets.store.events import Builds, Events
 from dq_assets.store.firings import Firings
 from dq_assets.store.holds import Holds, Overrides
+from dq_assets.store.incidents import Failures, Incidents, Mutes
 from dq_assets.store.migrate import is_current, upgrade
+from dq_assets.store.outbox import Outbox
 from dq_assets.store.profiles import Profiles
 from dq_assets.store.states import Findings, States, Waiting
 
@@ -37,6 +39,10 @@ class Records:
         self.waiting = Waiting(connection)
         self.discoveries = Discoveries(connection)
         self.profiles = Profiles(connection)
+        self.failures = Failures(connection)
+        self.incidents = Incidents(connection)
+        self.mutes = Mutes(connection)
+        self.outbox = Outbox(connection)
         self.events = Events(connection)
         self.builds = Builds(connection)
         self.firings = Firings(connection)

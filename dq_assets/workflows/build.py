@@ -1,7 +1,8 @@
 """Builds a table from its inputs, unless a hold stops it."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any
@@ -10,7 +11,9 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dq_assets.model.batch import Outcome
-from dq_assets.model.errors import BlockedError, DataError
+from dq_assets.model.clock import current_time
+from dq_assets.model.errors import BlockedError, DataError, DqError, StoreError
+from dq_assets.model.incident import BUILD
 from dq_assets.model.partition import Partition, key_of, label
 from dq_assets.model.relation import Relation
 from dq_assets.model.scope import placeholder_value
@@ -21,6 +24,7 @@ from dq_assets.tables.base import Span
 from dq_assets.tables.files import declarations, declared_types, is_path, open_data
 from dq_assets.tables.frames import is_pandas
 from dq_assets.workflows import gate
+from dq_assets.workflows.failures import note_condition
 from dq_assets.workflows.session import Session, open_existing, open_session
 from dq_assets.workflows.staging import Request
 from dq_assets.workflows.watch import catch_up
@@ -128,6 +132,38 @@ def build(
 ) -> Outcome:
     """Run the table's query, or else `function`, and put the rows through the gate."""
     table = workspace.catalogue.usable(name)
+    with _noting_failure(workspace, table, partition, current_time(now)):
+        return _build(workspace, table, partition, function, run_id, now)
+
+
+@contextmanager
+def _noting_failure(
+    workspace: Workspace, table: TableSpec, partition: date | str | None, now: datetime
+) -> Iterator[None]:
+    """A failed build is an incident. One that a hold stopped is not: the hold has its own."""
+    subject = label(table.name, key_of(table.partition(partition)))
+    try:
+        yield
+    except (BlockedError, StoreError):
+        raise
+    except Exception as error:
+        # The text of an error in users' code could quote a cell.
+        cause = str(error) if isinstance(error, DqError) else f"{type(error).__name__}; its text is in the run's log"
+        with workspace.store.write() as records:
+            note_condition(records, table.name, table, BUILD, f"the build of {subject} failed: {cause}", now)
+        raise
+    with workspace.store.write() as records:
+        note_condition(records, table.name, table, BUILD, None, now)
+
+
+def _build(
+    workspace: Workspace,
+    table: TableSpec,
+    partition: date | str | None,
+    function: Callable[[Inputs], Any] | None,
+    run_id: str | None,
+    now: datetime | None,
+) -> Outcome:
     with open_session(workspace, table, now) as session:
         inputs = Inputs(session, table.partition(partition))
         with workspace.store.read() as records:

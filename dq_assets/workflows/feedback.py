@@ -38,12 +38,15 @@ def breaches(records: Records, table: TableSpec) -> list[Breach]:
     return sorted(found, key=lambda breach: (breach.period, breach.rule_id), reverse=True)
 
 
-def mark_breach(records: Records, table: TableSpec, breach: Breach, kind: Mark, now: datetime) -> None:
+def mark_breach(
+    records: Records, table: TableSpec, breach: Breach, kind: Mark, now: datetime, *, end_holds: bool = True
+) -> None:
     records.profiles.mark(table.name, breach.period, breach.rule_id, kind)
     if kind == "new-normal":
         records.profiles.drop_reference(table.name, breach.rule_id)
-    records.findings.supersede(table.name, breach.partition, [breach.rule_id])
-    end_repaired_holds(records, table, now)
+    if end_holds:
+        records.findings.supersede(table.name, breach.partition, [breach.rule_id])
+        end_repaired_holds(records, table, now)
     records.events.add(table.name, [breach.partition], "judged")
 
 

@@ -129,7 +129,9 @@ def _has_every_key_of(staged: Staged, earlier: Batch) -> bool:
 def _hold(session: Session, batch: Batch, decision: Decision) -> Outcome:
     address = session.source.stash(session.table.name, batch.id, decision.staged.request.rows, session.engine)
     with session.workspace.store.write() as records:
-        held = record_held(records, replace(batch, state=BatchState.HELD, held_file=address), decision.report)
+        held = record_held(
+            records, session.table, replace(batch, state=BatchState.HELD, held_file=address), decision.report
+        )
     return Outcome(held, decision.report)
 
 

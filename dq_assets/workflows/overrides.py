@@ -32,12 +32,12 @@ def override(
 ) -> Override:
     if not reason.strip():
         raise DataError(f"{action} needs a reason, which goes on record")
-    return Override(table.name, action, batch_id, who or _login(), reason.strip(), at)
+    return Override(table.name, action, batch_id, actor(who), reason.strip(), at)
 
 
-def _login() -> str:
+def actor(who: str | None) -> str:
     try:
-        return getpass.getuser()
+        return who or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         raise DataError("the user's name is unknown; give it with --by") from None
 

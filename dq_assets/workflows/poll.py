@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from dq_assets.model.errors import DataError, RuleError, SourceBusyError
+from dq_assets.model.incident import SOURCE
 from dq_assets.model.table import TableSpec
 from dq_assets.store.states import TableState
 from dq_assets.workflows.discovery import listed
+from dq_assets.workflows.failures import note_conditions
 from dq_assets.workflows.workspace import Workspace
 
 # A table whose audit ended its process is not taken up again at once, in case it was the cause.
@@ -76,6 +78,11 @@ def poll(
             if table is None or timed or state.stamp != full_stamp(due, table, states, name.lower() in faulted):
                 found.due.append(due)
     found.resume_at = json.dumps(starts) if starts else ""
+    if only is None:
+        with workspace.store.write() as records:
+            note_conditions(
+                records, catalogue, SOURCE, {f"source {name}": why for name, why in found.faults.items()}, now
+            )
     found.due.sort(key=lambda due: _urgency(catalogue.find(due.name), states.get(due.name.lower())))
     return found
 

@@ -13,11 +13,13 @@ from dq_assets.model.table import TableSpec
 from dq_assets.store.states import Finding
 from dq_assets.store.store import Records
 from dq_assets.tables.base import TableVersion
+from dq_assets.workflows.failures import note_verdicts
 
 
-def record_held(records: Records, batch: Batch, report: Report) -> Batch:
+def record_held(records: Records, table: TableSpec, batch: Batch, report: Report) -> Batch:
     batch = records.batches.add(batch, report)
     _end_superseded(records, batch, batch.created_at)
+    note_verdicts(records, table, batch, report)
     reason = batch.held_for or ""
     records.holds.add(
         Hold(batch.table, partition, batch.id, reason, batch.created_at) for partition in batch.partitions
@@ -37,6 +39,7 @@ def record_published(records: Records, outcome: Outcome, table: TableSpec, lande
         records.batches.update(batch.releases, state=BatchState.RELEASED)
         records.holds.close(batch.releases, now)
     record_findings(records, table, batch, report)
+    note_verdicts(records, table, batch, report)
     end_repaired_holds(records, table, now)
     records.states.set(
         batch.table,
@@ -74,6 +77,7 @@ def record_audit(records: Records, outcome: Outcome, table: TableSpec, now: date
         replace(batch, state=BatchState.HELD if held else batch.state, held_for=held_for), report
     )
     record_findings(records, table, batch, report, seen)
+    note_verdicts(records, table, batch, report)
     records.holds.add(
         Hold(table.name, key, batch.id, "; ".join(found[:3]), now) for key, found in reasons.items() if held
     )

@@ -78,6 +78,18 @@ def upgrade() -> None:
     )
     op.create_index("events_by_partition", "events", ["table", "partition"], unique=False)
     op.create_table(
+        "failures",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("table", sa.Text(), nullable=False),
+        sa.Column("ended_at", sa.DateTime(), nullable=True),
+        sa.Column("incident_id", sa.Text(), nullable=True),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("failures_by_incident", "failures", ["incident_id"], unique=False)
+    op.create_index("failures_lasting", "failures", ["ended_at", "table"], unique=False)
+    op.create_table(
         "findings",
         sa.Column("table", sa.Text(), nullable=False),
         sa.Column("partition", sa.Text(), nullable=False),
@@ -89,6 +101,18 @@ def upgrade() -> None:
         sa.Column("message", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("table", "partition", "rule_id", "batch_id"),
     )
+    op.create_table(
+        "incidents",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("table", sa.Text(), nullable=False),
+        sa.Column("opened_at", sa.DateTime(), nullable=False),
+        sa.Column("resolved_at", sa.DateTime(), nullable=True),
+        sa.Column("settled", sa.Boolean(), nullable=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("incidents_by_end", "incidents", ["resolved_at"], unique=False)
+    op.create_index("incidents_unsettled", "incidents", ["settled"], unique=False)
     op.create_table(
         "keys",
         sa.Column("name", sa.Text(), nullable=False),
@@ -103,6 +127,31 @@ def upgrade() -> None:
         sa.Column("kind", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("table", "period", "rule_id"),
     )
+    op.create_table(
+        "mutes",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("pattern", sa.Text(), nullable=False),
+        sa.Column("rule_id", sa.Text(), nullable=True),
+        sa.Column("until", sa.DateTime(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("who", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+    )
+    op.create_table(
+        "outbox",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("route", sa.JSON(), nullable=False),
+        sa.Column("message", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("next_at", sa.DateTime(), nullable=True),
+        sa.Column("delivered_at", sa.DateTime(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("number"),
+    )
+    op.create_index("outbox_by_time", "outbox", ["created_at"], unique=False)
+    op.create_index("outbox_undelivered", "outbox", ["delivered_at"], unique=False)
     op.create_table(
         "overrides",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),

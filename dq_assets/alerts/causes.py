@@ -1,0 +1,105 @@
+"""Which failure explains which."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from functools import cache
+
+from dq_assets.model.incident import Failure
+from dq_assets.model.lineage import Lineage
+from dq_assets.model.severity import Severity
+
+# A cause may be noticed after its effect, since each table has its own limits; but not this long after.
+NOTICED_WITHIN = timedelta(hours=26)
+# How long after its cause has ended a failure may last before it is its own.
+Recovery = Callable[[Failure, Failure], timedelta]
+
+
+def can_explain(cause: Failure, effect: Failure) -> bool:
+    """Given that data flows from the one's table to the other's."""
+    if cause.observed and not effect.observed:
+        return False  # nobody would be told
+    if effect.symptom == "late":
+        return cause.stops_data
+    if effect.symptom in ("thin", "orphans") and (cause.stops_data or cause.withheld or cause.symptom == "thin"):
+        return True
+    if effect.symptom in ("build", "error") and cause.symptom == "gone":
+        return True
+    if cause.withheld:  # its rows were not passed down
+        return False
+    if effect.symptom in ("build", "error", "schema"):
+        return cause.symptom == "schema" and cause.severity is not Severity.LOW
+    if effect.symptom in ("surge", "repeats") and {cause.symptom, effect.symptom} <= {"surge", "repeats"}:
+        return cause.symptom != effect.symptom or cause.symptom == "surge" or _share_a_column(cause, effect)
+    return cause.symptom == effect.symptom != "gone" and _share_a_column(cause, effect)
+
+
+def _share_a_column(first: Failure, second: Failure) -> bool:
+    return not set(first.columns).isdisjoint(second.columns)
+
+
+def _order(failure: Failure) -> tuple[datetime, int]:
+    return failure.opened_at, failure.number
+
+
+def find_roots(failures: Sequence[Failure], lineage: Lineage, now: datetime, recovery: Recovery) -> dict[int, Failure]:
+    """The root of each failure that lasts or is in no incident yet, by its number. It may be its own."""
+    by_table: dict[str, list[Failure]] = defaultdict(list)
+    for failure in sorted(failures, key=_order):
+        by_table[failure.table.lower()].append(failure)
+    above = cache(lambda table: frozenset(name.lower() for name in lineage.ancestors(table)))
+
+    def in_time(cause: Failure, effect: Failure) -> bool:
+        until = effect.ended_at or now
+        if cause.opened_at > min(effect.opened_at + NOTICED_WITHIN, until):
+            return False
+        return cause.ended_at is None or until < cause.ended_at + recovery(cause, effect)
+
+    def upstream_cause(effect: Failure) -> Failure | None:
+        own = effect.table.lower()
+        sources = above(own).union(*(above(name) | {name} for name in effect.reads)) - {own}
+        candidates = [
+            cause
+            for table in sources & by_table.keys()
+            for cause in by_table[table]
+            # In a cycle each table is above the other, and the earlier failure is taken for the cause.
+            if can_explain(cause, effect)
+            and in_time(cause, effect)
+            and (own not in above(table) or _order(cause) < _order(effect))
+        ]
+        # One that lasts comes first; then the incident that it is in, so that it does not hop between several roots.
+        return min(
+            candidates, key=lambda c: (bool(c.ended_at), c.incident_id != effect.incident_id, _order(c)), default=None
+        )
+
+    live = [failure for failure in failures if failure.ended_at is None or failure.incident_id is None]
+    causes = {failure.number: upstream_cause(failure) for failure in live}
+    for failure in (failure for failure in live if causes[failure.number] is None):
+        # Only another root can take it in: a fault of its own must not hide behind a neighbour that is explained.
+        roots = [one for one in by_table[failure.table.lower()] if one.number in causes and causes[one.number] is None]
+        causes[failure.number] = next(
+            (one for one in roots if _order(one) < _order(failure) and _belong_together(one, failure)), None
+        )
+
+    def root_of(failure: Failure) -> Failure:
+        seen = {failure.number}
+        while (cause := causes.get(failure.number)) and cause.number not in seen:
+            failure = cause
+            seen.add(cause.number)
+        return failure
+
+    return {failure.number: root_of(failure) for failure in live}
+
+
+def _belong_together(first: Failure, second: Failure) -> bool:
+    """Two failures of one table, for the same people."""
+    if first.owner != second.owner:
+        return False
+    same_batch = not ({first.batch_id, first.first_batch_id} - {None}).isdisjoint(
+        (second.batch_id, second.first_batch_id)
+    )
+    same_incident = first.incident_id is not None and first.incident_id == second.incident_id
+    lacking = any(
+        one.stops_data and other.symptom in ("late", "thin") for one, other in ((first, second), (second, first))
+    )
+    return same_batch or same_incident or lacking

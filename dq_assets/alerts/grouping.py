@@ -1,0 +1,115 @@
+"""Keeps one incident for each root cause: opens, merges, reopens and resolves them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from dq_assets.alerts.symptoms import level_of
+from dq_assets.model.incident import Failure, Incident, Resolution
+
+# A failure that comes back this soon is the same incident. From then on it must stay quiet this long to be resolved.
+FLAP_WINDOW = timedelta(hours=3)
+
+
+@dataclass(frozen=True)
+class Group:
+    incident: Incident
+    failures: Sequence[Failure]
+
+    @property
+    def own(self) -> list[Failure]:
+        """The failures at its root: those that last, or else all of them."""
+        own = [failure for failure in self.failures if failure.table.lower() == self.incident.table.lower()]
+        return [failure for failure in own if failure.ended_at is None] or own
+
+    @property
+    def explained(self) -> list[Failure]:
+        others = (failure for failure in self.failures if failure.table.lower() != self.incident.table.lower())
+        return [failure for failure in others if failure.ended_at is None]
+
+    @property
+    def worst(self) -> Failure:
+        return max(self.own, key=lambda failure: (failure.severity.rank, -failure.number))
+
+
+def regroup(
+    failures: Sequence[Failure],
+    incidents: Sequence[Incident],
+    roots: Mapping[int, Failure],
+    owner_of: Callable[[Failure], str],
+    now: datetime,
+) -> list[Group]:
+    """Every incident as it now stands, with its failures. `roots` is from `causes.find_roots`."""
+    known = {incident.id: incident for incident in incidents}
+    recent = {(one.table.lower(), one.rule_id): one for one in sorted(incidents, key=lambda one: one.opened_at)}
+    homes: dict[int, str] = {}
+    for root in sorted({root.number: root for root in roots.values()}.values(), key=lambda root: root.number):
+        if root.number in roots:
+            incident = _home(root, known.get(root.incident_id or ""), recent.get((root.table.lower(), root.rule_id)))
+            incident = incident or _new(root, owner_of(root), now)
+            known[incident.id], homes[root.number] = incident, incident.id
+        else:  # it has ended, and what it explained is still recovering
+            homes[root.number] = root.incident_id or ""
+    members: dict[str, list[Failure]] = defaultdict(list)
+    moved_to: dict[str, str] = {}
+    for failure in failures:
+        home = homes[roots[failure.number].number] if failure.number in roots else failure.incident_id or ""
+        if failure.incident_id and home != failure.incident_id and failure.incident_id in known:
+            was_root = known[failure.incident_id].table.lower() == failure.table.lower()
+            moved_to |= {failure.incident_id: home} if was_root else {}
+        members[home].append(
+            failure if home == failure.incident_id else failure.model_copy(update={"incident_id": home})
+        )
+    groups = [Group(incident, members[incident.id]) for incident in known.values()]
+    return [Group(_updated(group, moved_to.get(group.incident.id), owner_of, now), group.failures) for group in groups]
+
+
+def _home(root: Failure, current: Incident | None, earlier: Incident | None) -> Incident | None:
+    if current and current.table.lower() == root.table.lower() and not current.resolved_at:
+        return current
+    if earlier is None or earlier.resolved_at is None:
+        return earlier
+    if earlier.resolution == "cleared" and root.opened_at - earlier.resolved_at < FLAP_WINDOW:
+        return earlier.model_copy(update={"resolved_at": None, "resolution": None, "flaps": earlier.flaps + 1})
+    return None
+
+
+def _new(root: Failure, owner: str, now: datetime) -> Incident:
+    # A failure that was explained for a while becomes an incident only now.
+    opened_at = now if root.incident_id else root.opened_at
+    name = f"i{root.number}" if root.incident_id is None else f"i{root.number}-{int(now.timestamp()) // 60 % 46_656:x}"
+    return Incident(
+        id=name,
+        table=root.table,
+        rule_id=root.rule_id,
+        message=root.message,
+        owner=owner,
+        severity=root.severity,
+        level=level_of(root, now),
+        opened_at=opened_at,
+        observed=root.observed,
+    )
+
+
+def _updated(group: Group, moved_to: str | None, owner_of: Callable[[Failure], str], now: datetime) -> Incident:
+    incident = group.incident
+    if incident.resolved_at:
+        return incident
+    lasting = [failure for failure in group.own if failure.ended_at is None]
+    if not lasting and (moved_to or not group.own):
+        return incident.model_copy(update={"resolved_at": now, "resolution": "merged", "merged_into": moved_to})
+    # A quiet root with loud dependants is as loud as they are, or their failures would be swallowed.
+    loudest = [*group.own, *group.explained]
+    update: dict[str, object] = {
+        "message": group.worst.message,
+        "owner": owner_of(group.worst),
+        "severity": group.worst.severity,
+        "level": max(level_of(failure, now) for failure in loudest),
+        "observed": group.worst.observed,
+    }
+    ended = max(failure.ended_at or now for failure in group.own)
+    if not lasting and (not incident.flaps or now - ended >= FLAP_WINDOW):
+        resolution: Resolution = "released" if group.worst.was_released else "cleared"
+        update |= {"resolved_at": ended, "resolution": resolution}
+    return incident.model_copy(update=update)

@@ -1,0 +1,1 @@
+"""Senders: each knows one outside service, and nothing of the store."""

@@ -1,0 +1,78 @@
+"""Failures, incidents and mutes. Columns hold what is searched by, and `body` the whole value."""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from dq_assets.model.incident import Failure, Incident, Mute
+from dq_assets.store.queries import Queries
+from dq_assets.store.schema import failures, incidents, mutes
+
+
+def _open_since(moment: datetime | None) -> sa.ColumnElement[bool]:
+    unresolved = incidents.c.resolved_at.is_(None)
+    return unresolved | (incidents.c.resolved_at >= moment) if moment else unresolved
+
+
+class Failures(Queries):
+    def put(self, failure: Failure) -> None:
+        """One with no number is new."""
+        values = failure.model_dump(include={"table", "ended_at", "incident_id"})
+        values["body"] = failure.model_dump(mode="json", exclude={"number"}, exclude_defaults=True)
+        query = failures.update().where(failures.c.number == failure.number) if failure.number else failures.insert()
+        self._connection.execute(query.values(values))
+
+    def _select(self, *conditions: sa.ColumnElement[bool]) -> list[Failure]:
+        query = sa.select(failures.c.number, failures.c.body).where(*conditions).order_by(failures.c.number)
+        return [Failure(number=number, **body) for number, body in self._connection.execute(query)]
+
+    def lasting(self, table: str | None = None) -> list[Failure]:
+        return self._select(failures.c.ended_at.is_(None), *([failures.c.table == table] if table else []))
+
+    def in_play(self) -> list[Failure]:
+        """Those that last, are in no incident yet, or are in one that is not settled."""
+        unsettled = failures.c.incident_id.in_(sa.select(incidents.c.id).where(~incidents.c.settled))
+        return self._select(failures.c.ended_at.is_(None) | failures.c.incident_id.is_(None) | unsettled)
+
+    def of(self, incident_id: str) -> list[Failure]:
+        return self._select(failures.c.incident_id == incident_id)
+
+    def of_incidents_since(self, moment: datetime | None) -> list[Failure]:
+        """Of those that are unresolved, or were resolved after the moment."""
+        return self._select(failures.c.incident_id.in_(sa.select(incidents.c.id).where(_open_since(moment))))
+
+
+class Incidents(Queries):
+    def put(self, incident: Incident, *, settled: bool = False) -> None:
+        """A settled incident is history: nothing more will be sent of it, and it cannot reopen."""
+        values = incident.model_dump(include={"id", "table", "opened_at", "resolved_at"})
+        self._upsert(incidents, **values, settled=settled, body=incident.model_dump(mode="json", exclude_defaults=True))
+
+    def _select(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Incident]:
+        query = sa.select(incidents.c.body).where(*conditions).order_by(incidents.c.opened_at.desc()).limit(limit)
+        return [Incident(**body) for body in self._connection.scalars(query)]
+
+    def get(self, incident_id: str) -> Incident | None:
+        return next(iter(self._select(incidents.c.id == incident_id)), None)
+
+    def unsettled(self) -> list[Incident]:
+        return self._select(~incidents.c.settled)
+
+    def unresolved(self) -> list[Incident]:
+        """Newest first."""
+        return self._select(_open_since(None))
+
+    def since(self, moment: datetime, limit: int | None = None) -> list[Incident]:
+        """Newest first: those that were open at any time since then."""
+        return self._select(_open_since(moment), limit=limit)
+
+
+class Mutes(Queries):
+    def add(self, mute: Mute) -> None:
+        self._connection.execute(mutes.insert().values(mute.model_dump(exclude={"number"})))
+
+    def in_force(self, now: datetime) -> list[Mute]:
+        return [Mute(**row) for row in self._rows(sa.select(mutes).where(mutes.c.until > now))]
+
+    def end(self, number: int, now: datetime) -> None:
+        self._connection.execute(mutes.update().where(mutes.c.number == number).values(until=now))

@@ -1,0 +1,106 @@
+"""One pass over what is failing: groups it into incidents, and puts what people must hear in the outbox."""
+
+from bisect import bisect_left
+from datetime import datetime, timedelta
+from functools import cache
+from statistics import median
+
+from dq_assets.alerts.causes import Recovery, find_roots
+from dq_assets.alerts.grouping import FLAP_WINDOW, Group, regroup
+from dq_assets.alerts.messages import Composer
+from dq_assets.alerts.notices import STORM_WINDOW, Policy, Teller, awaits_digest
+from dq_assets.alerts.routing import Router
+from dq_assets.catalogue.teams import Teams, load_teams
+from dq_assets.model.errors import RuleError
+from dq_assets.model.incident import RULE_FILES, Failure, Message
+from dq_assets.model.result import Result
+from dq_assets.model.severity import Severity
+from dq_assets.model.values import listing
+from dq_assets.store.store import Records
+from dq_assets.workflows.failures import end_what_is_over, note_conditions
+from dq_assets.workflows.workspace import Workspace
+
+# How long a dependant may take to recover, where its history does not say; and the least and most where it does.
+USUAL_RECOVERY, LEAST_RECOVERY, MOST_RECOVERY = timedelta(hours=1), timedelta(minutes=30), timedelta(hours=36)
+
+
+def update_incidents(workspace: Workspace, now: datetime, *, tell: bool = True) -> list[Message]:
+    """Returns the new messages. Without `tell` it only brings incidents up to date, as for a listing.
+
+    Raises RuleError if `teams.yaml` cannot be read. Nothing is lost then: people are told once it is fixed.
+    """
+    catalogue, settings = workspace.catalogue, workspace.settings.alerts
+    try:
+        teams, broken = load_teams(workspace.rule_roots, workspace.root) or Teams(), None
+    except RuleError as error:
+        teams, broken = Teams(), error
+    router, messages = Router(catalogue, teams), []
+    with workspace.store.write() as records:
+        unreadable = {
+            catalogue.tables[key].name if key else "rules": str(found[0]) for key, found in catalogue.problems.items()
+        }
+        note_conditions(records, catalogue, RULE_FILES, unreadable, now)
+        end_what_is_over(records, catalogue, now)
+        failures, incidents = records.failures.in_play(), records.incidents.unsettled()
+        roots = find_roots(failures, catalogue.lineage, now, _recovery(records))
+        groups = regroup(failures, incidents, roots, router.owner_of, now)
+        teller = Teller(groups, router, Policy(settings.wait, settings.digest_at, records.mutes.in_force(now)), now)
+        telling = tell and not broken
+        for notice in teller.notices(records.outbox.times_by_team(now - STORM_WINDOW)) if telling else ():
+            messages.append(composer(workspace, records).message(notice))
+            for route in notice.routes:
+                records.outbox.add(route, messages[-1], now)
+        known_failures, known_incidents = set(failures), set(incidents)
+        for group in groups:
+            incident = group.incident.model_copy(update={"told": teller.told[group.incident.id]})
+            settled = telling and _is_settled(Group(incident, group.failures), now)
+            if settled or incident not in known_incidents:
+                records.incidents.put(incident, settled=settled)
+            for failure in (failure for failure in group.failures if failure not in known_failures):
+                records.failures.put(failure)
+    if broken and tell:
+        raise broken
+    return messages
+
+
+def _is_settled(group: Group, now: datetime) -> bool:
+    incident = group.incident
+    if incident.resolved_at is None or incident.told.is_open or awaits_digest(incident) or group.explained:
+        return False
+    # Its failures can still explain a dependant's that is noticed late.
+    return now - incident.resolved_at > max(FLAP_WINDOW, MOST_RECOVERY)
+
+
+def _recovery(records: Records) -> Recovery:
+    @cache
+    def loads(table: str) -> list[datetime]:
+        return [datetime.fromisoformat(moment) for moment in records.states.get(table).loads or ()]
+
+    @cache
+    def usual(parent: str, child: str) -> timedelta:
+        """Half as long again as the child usually takes to follow a load of the parent."""
+        later = loads(child)
+        lags = [later[at] - load for load in loads(parent)[-30:] if 0 < (at := bisect_left(later, load)) < len(later)]
+        if len(lags) < 3:
+            return USUAL_RECOVERY
+        return min(
+            max(timedelta(seconds=median(lag.total_seconds() for lag in lags) * 1.5), LEAST_RECOVERY), MOST_RECOVERY
+        )
+
+    return lambda cause, effect: usual(cause.table, effect.table)
+
+
+def composer(workspace: Workspace, records: Records) -> Composer:
+    def result_of(failure: Failure) -> Result | None:
+        return next(
+            (result for result in records.batches.report(failure.batch_id or "") if result.id == failure.rule_id), None
+        )
+
+    def still_wrong(table: str) -> str | None:
+        serious = [finding for finding in records.findings.of(table) if finding.severity.at_least(Severity.HIGH)]
+        found = [*map(str, records.holds.open(table)), *(f"{one.partition} {one.message}".strip() for one in serious)]
+        return listing(found, 3) or None
+
+    settings = workspace.settings
+    url = settings.expanded(settings.alerts.dagster_url, "alerts", "dagster_url").rstrip("/")
+    return Composer(workspace.catalogue, url, result_of, still_wrong)

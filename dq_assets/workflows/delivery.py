@@ -1,0 +1,139 @@
+"""Delivers the outbox: in order for each channel, at least once, and for as long as it takes."""
+
+import os
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from dq_assets.catalogue.teams import Channel, Teams, load_teams
+from dq_assets.integrations.base import DeliveryError, Sender
+from dq_assets.model.clock import current_time
+from dq_assets.model.errors import Place, RuleError
+from dq_assets.model.incident import CHANNEL, Message, Route
+from dq_assets.store.outbox import Letter
+from dq_assets.store.store import TableBusyError
+from dq_assets.workflows.alerting import update_incidents
+from dq_assets.workflows.failures import note_conditions
+from dq_assets.workflows.workspace import Workspace
+
+FIRST_RETRY, LAST_RETRY = timedelta(seconds=30), timedelta(minutes=5)
+DEAD_AFTER = timedelta(minutes=15)
+
+
+@dataclass
+class AlertPass:
+    messages: list[Message] = field(default_factory=list)
+    # What could not be delivered, and why.
+    faults: list[str] = field(default_factory=list)
+
+
+def alert_pass(workspace: Workspace, now: datetime | None = None, deadline: float | None = None) -> AlertPass:
+    """Update incidents, deliver, and ping the heartbeat. `deadline` is a time of `time.monotonic`."""
+    now = current_time(now)
+    done = AlertPass(update_incidents(workspace, now))
+    with suppress(TableBusyError), workspace.store.lock("(outbox)", wait=0):  # else another process is delivering
+        done.faults += _deliver(workspace, now, deadline)
+    if heartbeat := workspace.settings.alerts.heartbeat:
+        from dq_assets.integrations.heartbeat import ping
+
+        try:
+            ping(workspace.settings.expanded(heartbeat, "alerts", "heartbeat"))
+        except (DeliveryError, RuleError) as error:
+            done.faults.append(str(error))
+    return done
+
+
+def channel_name(route: Route) -> str:
+    return f"channel {route.team}/{route.channels}"
+
+
+def _deliver(workspace: Workspace, now: datetime, deadline: float | None) -> list[str]:
+    with workspace.store.read() as records:
+        waiting = records.outbox.undelivered()
+    queues: dict[str | None, list[Letter]] = defaultdict(list)
+    for letter in waiting:
+        queues[letter.route.reference].append(letter)
+    teams = load_teams(workspace.rule_roots, workspace.root) or Teams()
+    stuck: list[tuple[Letter, str]] = []
+    # Channels that work go first, so that one that hangs cannot use up the time; news of dead channels goes last.
+    for letters in sorted(queues.values(), key=lambda letters: (_is_about_a_channel(letters[0]), letters[0].attempts)):
+        failing = {channel_name(letter.route) for letter, _ in stuck}
+        if found := _deliver_queue(workspace, teams, letters, failing, now, deadline):
+            stuck.append(found)
+    dead = {
+        channel_name(letter.route): f"nothing has been delivered since {letter.created_at:%Y-%m-%d %H:%M} UTC: {error}"
+        for letter, error in stuck
+        if now - letter.created_at >= DEAD_AFTER and not _is_about_a_channel(letter)
+    }
+    with workspace.store.write() as records:
+        note_conditions(records, workspace.catalogue, CHANNEL, dead, now)
+    return [f"{channel_name(letter.route)} is failing, and its messages are kept: {error}" for letter, error in stuck]
+
+
+def _is_about_a_channel(letter: Letter) -> bool:
+    return (letter.message.table or "").startswith("channel ")
+
+
+def _deliver_queue(
+    workspace: Workspace, teams: Teams, letters: list[Letter], failing: set[str], now: datetime, deadline: float | None
+) -> tuple[Letter, str] | None:
+    """The letter that the channel is stuck on, if any, and why."""
+    senders: list[Sender] | None = None
+    for letter in letters:
+        out_of_time = deadline is not None and time.monotonic() > deadline
+        if out_of_time or (letter.next_at and now < letter.next_at):
+            return (letter, letter.error) if letter.error else None
+        moot = _is_about_a_channel(letter) and letter.message.table not in failing and not letter.route.is_pager
+        try:
+            senders = _senders(workspace, teams, letter.route) if senders is None else senders
+            for sender in [] if moot else senders:
+                sender.send(letter.message)
+        except (DeliveryError, RuleError) as error:
+            wait = max(
+                min(FIRST_RETRY * 2 ** min(letter.attempts, 10), LAST_RETRY),
+                timedelta(seconds=getattr(error, "retry_after", 0)),
+            )
+            with workspace.store.write() as records:
+                records.outbox.update(letter.number, attempts=letter.attempts + 1, next_at=now + wait, error=str(error))
+            return letter, str(error)
+        with workspace.store.write() as records:
+            records.outbox.update(letter.number, delivered_at=now, error=None)
+    return None
+
+
+def _senders(workspace: Workspace, teams: Teams, route: Route) -> list[Sender]:
+    if route.reference is None:
+        return []  # the pass that wrote it has logged it
+    place, channels = _channels(teams, route)
+    return [_sender(workspace, channel, place) for channel in channels]
+
+
+def _channels(teams: Teams, route: Route) -> tuple[Place, list[Channel]]:
+    """The channel that it was written for, wherever that is now listed; else the team's of today, as after a fix."""
+    for named in teams.listed.values():
+        for channel in (*named.channels.page, *named.channels.alert, *named.channels.digest):
+            if channel.reference == route.reference:
+                return named.place, [channel]
+    team = teams.find(route.team) or teams.find(teams.fallback or "")
+    place = team.place if team else Place("teams.yaml")
+    if route.is_pager and route.reference and os.environ.get(route.reference.strip("${}")):
+        return place, [Channel.model_validate({"pagerduty": route.reference})]  # only that key can resolve its alert
+    return place, list(getattr(team.channels, route.channels)) if team else []
+
+
+def _sender(workspace: Workspace, channel: Channel, place: Place) -> Sender:
+    """Each is imported on use: most passes send nothing."""
+    if channel.python:
+        from dq_assets.integrations.callback import CallbackSender
+
+        return CallbackSender(channel.python)
+    if channel.pagerduty:
+        from dq_assets.integrations.pagerduty import PagerDutySender
+
+        url = workspace.settings.expanded(workspace.settings.alerts.pagerduty_url, "alerts", "pagerduty_url")
+        return PagerDutySender(channel.address(place), url)
+    from dq_assets.integrations.apprise import AppriseSender
+
+    return AppriseSender(channel.address(place))

@@ -1,0 +1,115 @@
+"""Keeps the list of what is failing. It is written with the verdicts, so a crash can lose no alert."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from dq_assets.alerts.symptoms import columns_of, symptom_of
+from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.model.batch import Batch, BatchState
+from dq_assets.model.incident import BUILD, Failure, Symptom
+from dq_assets.model.result import Report, Result, Status, objection
+from dq_assets.model.severity import Severity
+from dq_assets.model.table import TableSpec
+from dq_assets.store.store import Records
+
+
+def note_verdicts(records: Records, table: TableSpec, batch: Batch, report: Report) -> None:
+    lasting = {failure.rule_id: failure for failure in records.failures.lasting(table.name)}
+    rules, now = {rule.id: rule for rule in table.rules}, batch.created_at
+    holding = _holding(batch, report)
+    for result in (result for result in report if result.id in rules):
+        before, rule = lasting.get(result.id), rules[result.id]
+        if batch.state is BatchState.HELD and not batch.in_place and result.id not in holding:
+            continue  # readers see none of it
+        if result.status is Status.PASS and before and not before.held_batches and _says_all_is_well(batch, result):
+            records.failures.put(before.model_copy(update={"ended_at": now}))
+        # Someone has just decided on a release; a replay or a recheck only meets a known fault again.
+        if not result.bad or batch.origin in ("release", "replay") or (before and batch.origin == "recheck"):
+            continue
+        set_aside = bool(batch.quarantined_rows) and result.severity is Severity.QUARANTINE
+        held = (*(before.held_batches if before else ()), *([batch.id] if result.id in holding else []))
+        failure = Failure(
+            number=before.number if before else 0,
+            table=table.name,
+            rule_id=result.id,
+            symptom=symptom_of(result, rule),
+            severity=Severity.BLOCK if held else result.severity,
+            message=result.message,
+            opened_at=before.opened_at if before else now,
+            batch_id=batch.id,
+            first_batch_id=before.first_batch_id if before else batch.id,
+            columns=columns_of(result, rule),
+            reads=tuple(name.lower() for name in rule.tables()),
+            streak=before.streak + 1 if before else 1,
+            held_batches=held,
+            withheld=not batch.in_place and (bool(held) or set_aside),
+            tier=table.tier,
+            owner=rule.owner,
+            observed=table.mode == "observe",
+            incident_id=before.incident_id if before else None,
+        )
+        records.failures.put(failure)
+
+
+def _says_all_is_well(batch: Batch, result: Result) -> bool:
+    return batch.origin != "recheck" and not (batch.in_place and result.checked_rows == 0)
+
+
+def _holding(batch: Batch, report: Report) -> set[str]:
+    if batch.state is not BatchState.HELD:
+        return set()
+    bad = [result for result in report if result.bad]
+    blamed = [result for result in bad if objection(result)]
+    # Else it was held for too much to quarantine, or for types that the table cannot keep.
+    blamed = blamed or [
+        result for result in bad if result.severity is Severity.QUARANTINE or result.kind == "schema_drift"
+    ]
+    return {result.id for result in blamed or bad}
+
+
+def note_condition(
+    records: Records, subject: str, table: TableSpec | None, name: str, message: str | None, now: datetime
+) -> None:
+    """For what no rule judges, such as a build. With no message, all is well."""
+    before = next((failure for failure in records.failures.lasting(subject) if failure.rule_id == name), None)
+    if before and (message is None or message != before.message):
+        records.failures.put(before.model_copy(update={"message": message} if message else {"ended_at": now}))
+    elif message and not before:
+        symptom: Symptom = "build" if table else "gone"
+        severity = Severity.BLOCK if table and table.tier == 1 and name == BUILD else Severity.HIGH
+        failure = Failure(
+            table=subject, rule_id=name, symptom=symptom, severity=severity, message=message, opened_at=now
+        )
+        records.failures.put(
+            failure.model_copy(update={"tier": table.tier, "observed": table.mode == "observe"} if table else {})
+        )
+
+
+def note_conditions(
+    records: Records, catalogue: Catalogue, name: str, faults: Mapping[str, str], now: datetime
+) -> None:
+    """`faults` is all that is wrong in this way, by subject."""
+    ended = {failure.table for failure in records.failures.lasting() if failure.rule_id == name} - faults.keys()
+    for subject in (*faults, *ended):
+        note_condition(records, subject, catalogue.find(subject), name, faults.get(subject), now)
+
+
+def end_what_is_over(records: Records, catalogue: Catalogue, now: datetime) -> None:
+    """A failure also ends with no new verdict: by a release, a discard, a repair in place, feedback or an edit."""
+    held = {hold.batch_id for hold in records.holds.open()}
+    findings = {(finding.table, finding.rule_id) for finding in records.findings.of()}
+    for failure in records.failures.lasting():
+        table = catalogue.find(failure.table)
+        if failure.held_batches:
+            still = tuple(batch_id for batch_id in failure.held_batches if batch_id in held)
+            if still and still != failure.held_batches:
+                records.failures.put(failure.model_copy(update={"held_batches": still}))
+            elif not still:
+                last = records.batches.get(failure.held_batches[-1])
+                released = last is not None and last.state is BatchState.RELEASED
+                records.failures.put(failure.model_copy(update={"ended_at": now, "was_released": released}))
+        elif failure.batch_id and not catalogue.problems_of(failure.table):
+            # A table that only Python code describes is unknown to some processes, and must not be taken for gone.
+            has_rule = table is None or any(rule.id == failure.rule_id for rule in table.rules)
+            if not has_rule or not (failure.withheld or (failure.table.lower(), failure.rule_id) in findings):
+                records.failures.put(failure.model_copy(update={"ended_at": now}))
