@@ -1,4 +1,4 @@
-"""Finds the table of each of a user's assets, and tells other processes what the assets say."""
+"""Finds the table of each of a user's assets, and tells other processes what assets and functions say."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -9,6 +9,7 @@ import dagster as dg
 
 from dq_assets.catalogue.asset_drafts import AssetDraft
 from dq_assets.catalogue.discovery import DISCOVERED_FILE
+from dq_assets.defs.builders import Builder
 from dq_assets.defs.user_assets import UserAsset, asset_of
 from dq_assets.model.discovered import AssetFacts, Discovered
 from dq_assets.model.errors import Place, Problem, RuleError, suggestion
@@ -82,6 +83,17 @@ def asset_drafts(
     return drafts
 
 
+def function_draft(workspace: Workspace, builder: Builder, theirs: AssetDraft | None, location: str) -> AssetDraft:
+    """The lineage of a table that a function builds. `theirs` is there when a user's asset reads the table."""
+    name, inputs = workspace.catalogue.known(builder.draft.name).name, builder.draft.options.depends_on or ()
+    facts = theirs.asset if theirs else AssetFacts(key=name, location=location)
+    # `parents` add to a file's lineage, and have no room for a window.
+    windows = [{"table": one.table, "window": f"{one.window.total_seconds():.0f}s"} for one in inputs if one.window]
+    options = facts.options | ({"depends_on": windows} if windows else {})
+    facts = facts.model_copy(update={"parents": tuple(one.table for one in inputs), "options": options})
+    return AssetDraft(name, Place(DISCOVERED_FILE), asset=facts)
+
+
 def _nearest_tables(
     key: dg.AssetKey, parents: Mapping[dg.AssetKey, list[dg.AssetKey]], tables: Mapping[dg.AssetKey, str]
 ) -> tuple[str, ...]:
@@ -116,8 +128,11 @@ def remember(workspace: Workspace, drafts: Iterable[AssetDraft]) -> None:
     changed = []
     for draft in drafts:
         known = workspace.discovered.get(draft.name.lower()) or Discovered(name=draft.name, listed=False)
-        if known.asset != draft.asset and workspace.settings.includes(draft.name):
-            changed.append(known.model_copy(update={"asset": draft.asset}))
+        facts, table = draft.asset, workspace.catalogue.find(draft.name)
+        if table and table.place.file.endswith(".py"):  # with no file, other processes would take it for tier 3
+            facts = facts.model_copy(update={"options": facts.options | {"tier": table.tier}})
+        if known.asset != facts and workspace.settings.includes(draft.name):
+            changed.append(known.model_copy(update={"asset": facts}))
     if changed:
         with workspace.store.write() as records:
             records.discoveries.put(changed)
@@ -137,7 +152,7 @@ def record_sensor(workspace: Workspace, drafts: Sequence[AssetDraft], location: 
         name="dq_record_assets",
         minimum_interval_seconds=60,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Saves your assets' lineage, owners and tiers, for dq commands and other code locations.",
+        description="Saves the lineage, owners and tiers that Python code declares, for other processes.",
     )
     def record_assets() -> dg.SkipReason:
         remember(workspace.refresh(), drafts)

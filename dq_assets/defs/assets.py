@@ -13,6 +13,7 @@ from dq_assets.defs.adoption import remember
 from dq_assets.defs.builders import BuildContext, Builder
 from dq_assets.defs.partitions import partition_start, partitions_covered, partitions_definition
 from dq_assets.defs.specs import asset_spec, check_specs
+from dq_assets.defs.standing import run_evaluations
 from dq_assets.model.batch import Outcome
 from dq_assets.model.errors import DqError
 from dq_assets.model.partition import WHOLE, Partition
@@ -26,7 +27,9 @@ from dq_assets.workflows.workspace import Workspace
 Context = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 
 
-def built_asset(workspace: Workspace, table: TableSpec, builder: Builder | None) -> dg.AssetsDefinition:
+def built_asset(
+    workspace: Workspace, table: TableSpec, builder: Builder | None, draft: AssetDraft | None
+) -> dg.AssetsDefinition:
     spec = table_spec(workspace, table, built=True)
 
     @dg.multi_asset(name=names.op_name(table.name), specs=[spec], check_specs=check_specs(table), can_subset=True)
@@ -37,7 +40,8 @@ def built_asset(workspace: Workspace, table: TableSpec, builder: Builder | None)
         function = (lambda inputs: builder(BuildContext(inputs, context))) if builder else None
         with failing_plainly():
             run_id = context.run.run_id
-            outcome = build(workspace.refresh(), table.name, _partition(context, table), function, run_id=run_id)
+            remember(workspace.refresh(), [draft] if draft else [])
+            outcome = build(workspace, table.name, _partition(context, table), function, run_id=run_id)
             checks = _selected(context, workspace, table, outcome, stops=not outcome.published)
         context.log.info(str(outcome))
         if outcome.published:
@@ -74,10 +78,9 @@ def table_checks(workspace: Workspace, table: TableSpec, draft: AssetDraft | Non
         # The holds decide, not this outcome: the sensor may have found the fault first, or someone released it.
         read = {WHOLE, *(partition.key for partition in covered or ())}
         stops = any(covered is None or hold.partition in read for hold in holds)
-        evaluations = [
-            *verdicts.rule_evaluations(table, current, outcome, stops=stops),
-            verdicts.gate_evaluation(table, holds, outcome, stops=stops),
-        ]
+        with workspace.store.read() as records:
+            evaluations = run_evaluations(records, table, current, outcome, stops=stops)
+        evaluations.append(verdicts.gate_evaluation(table, holds, outcome, stops=stops))
         yield from (one.in_run() for one in evaluations if one.key in context.selected_asset_check_keys)
 
     return check_table
@@ -114,13 +117,11 @@ def _selected(
 ) -> list[dg.AssetCheckResult]:
     with workspace.store.read() as records:
         holds = records.holds.open(table.name)
+        evaluations = run_evaluations(records, table, workspace.catalogue.known(table.name), outcome, stops=stops)
     this_partition_held = any(hold.partition in (WHOLE, *outcome.batch.partitions) for hold in holds)
     # A run for no partition cannot know what its dependants read; each of them asks the store.
     in_the_way = this_partition_held and (not table.partition_by or "dagster/partition" in context.run.tags)
-    evaluations = [
-        *verdicts.rule_evaluations(table, workspace.catalogue.known(table.name), outcome, stops=stops),
-        verdicts.gate_evaluation(table, holds, outcome, stops=stops or in_the_way),
-    ]
+    evaluations.append(verdicts.gate_evaluation(table, holds, outcome, stops=stops or in_the_way))
     return [evaluation.in_run() for evaluation in evaluations if evaluation.key in context.selected_asset_check_keys]
 
 

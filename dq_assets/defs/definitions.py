@@ -53,6 +53,9 @@ def added_definitions(
     by_table = adoption.tables_of(workspace, assets)
     user_assets.register(workspace.root, by_table)
     drafts = {draft.name.lower(): draft for draft in adoption.asset_drafts(workspace, by_table, assets, location)}
+    drafts |= {
+        key: adoption.function_draft(workspace, one, drafts.get(key), location) for key, one in functions.items()
+    }
     workspace.declare([*function_drafts, *drafts.values()])
 
     loaded = _in_domains(workspace.catalogue, domains)
@@ -61,12 +64,13 @@ def added_definitions(
     sensors = [report_sensor(workspace, loaded), *([build_sensor(workspace, built, location)] if built else [])]
     if existing:
         adoption.require_known(loaded, built, by_table)
-        sensors.append(adoption.record_sensor(workspace, list(drafts.values()), location))
+    recorded = [draft for key, draft in drafts.items() if key in loaded or key not in functions]
+    sensors.append(adoption.record_sensor(workspace, recorded, location))
     declared = {asset.spec.key for asset in assets if asset.is_declared}
     external = [table for table in others.values() if names.asset_key(table.name) not in declared]
     ours = dg.Definitions(
         assets=[
-            *(built_asset(workspace, table, functions.get(key)) for key, table in built.items()),
+            *(built_asset(workspace, table, functions.get(key), drafts.get(key)) for key, table in built.items()),
             *(table_spec(workspace, table, built=False) for table in external),
         ],
         asset_checks=[table_checks(workspace, table, drafts.get(key)) for key, table in others.items()],

@@ -1,12 +1,12 @@
 """What one tick has to tell Dagster about one table."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 
 import dagster as dg
 
 from dq_assets.defs import names, user_assets, verdicts
 from dq_assets.defs.partitions import dagster_key
+from dq_assets.defs.standing import standing_findings, still_failing
 from dq_assets.model.batch import Batch, BatchState
 from dq_assets.model.result import Result, Status
 from dq_assets.model.table import TableSpec
@@ -73,7 +73,7 @@ class TableNews:
     def conclusion(self, findings: Sequence[Finding], was_red: Collection[str]) -> tuple[list[AssetEvent], list[str]]:
         """The checks' evaluations, and the failed rules to look at again in the next tick."""
         failing = {finding.rule_id for finding in findings} & self._rules.keys()
-        standing = {one.rule_id: one for one in reversed(findings) if one.sticky or one.rule_id in self._scheduled}
+        standing = standing_findings(self._loaded, findings)
         shown = [
             verdicts.result_evaluation(self._loaded, self._current, result, batch)
             for batch, result in self._due
@@ -111,7 +111,4 @@ class TableNews:
         return None
 
     def _still_failing(self, finding: Finding) -> Iterator[verdicts.Evaluation]:
-        if batch := self._records.batches.get(finding.batch_id):
-            result = self._records.batches.report(batch.id)[finding.rule_id]
-            result = replace(result, message=f"Still stands from batch {batch.id}: {result.message}")
-            yield verdicts.result_evaluation(self._loaded, self._current, result, batch)
+        return still_failing(self._records, self._loaded, self._current, finding)
