@@ -1,4 +1,5 @@
 # Every owner that a rule file names. `dq lint` refuses any other.
+# No team has a channel, so alerts show only in the Dagster log and in `dq incidents`.
 teams:
   team-cfo-office: {}
   team-finance-data: {}

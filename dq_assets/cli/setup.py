@@ -11,7 +11,7 @@ from dq_assets.cli.options import HERE, open_workspace
 from dq_assets.model.errors import DqError
 
 app = typer.Typer()
-_FILES = ("dq.yaml", "definitions.py", "workspace.yaml", "dagster.yaml", ".gitignore")
+_FILES = ("dq.yaml", "definitions.py", "workspace.yaml", "dagster.yaml", ".gitignore", "rules/teams.yaml")
 _NEXT_STEPS = (
     ("dq discover", "record every table; name your catalog in dq.yaml first"),
     ("dq watch", "audit them once"),
@@ -48,5 +48,5 @@ def _create(folder: Path, name: str) -> bool:
     if path.is_symlink() or path.exists() or (path.suffix == ".yaml" and path.with_suffix(".yml").exists()):
         return False
     with path.open("xb") as file:
-        file.write((files("dq_assets.cli") / "starter" / f"{name.lstrip('.')}.txt").read_bytes())
+        file.write((files("dq_assets.cli") / "starter" / f"{path.name.lstrip('.')}.txt").read_bytes())
     return True

@@ -39,7 +39,7 @@ def test_the_failed_check_shows_its_details(demo, demo_server, page):
 
 
 def test_opening_the_demo_launches_no_runs(demo_server):
-    sensors = ("dq_build_dependants", "dq_report", "dq_commits")
+    sensors = ("dq_build_dependants", "dq_report", "dq_commits", "dq_alerts")
     demo_server.wait_for(
         "two ticks of each sensor", lambda: all(len(demo_server.finished_ticks(s)) > 1 for s in sensors)
     )

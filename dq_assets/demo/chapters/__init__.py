@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from dq_assets.demo.chapters import anomaly, clean, hold, quarantine, real_faults, repair, watching
+from dq_assets.demo.chapters import anomaly, clean, hold, incident, quarantine, real_faults, repair, watching
 from dq_assets.demo.stage import Stage
 
 CHAPTERS: dict[str, Callable[[Stage], list[str]]] = {
@@ -13,4 +13,5 @@ CHAPTERS: dict[str, Callable[[Stage], list[str]]] = {
     "A table that another job writes": watching.play,
     "An anomaly, and its feedback": anomaly.play,
     "A hold that is still open": hold.play,
+    "Its incident, and the alert": incident.play,
 }

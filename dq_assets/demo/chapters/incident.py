@@ -1,0 +1,18 @@
+"""The open hold as its owner hears of it. The message is only composed: the demo's teams have no channel."""
+
+from textwrap import indent
+
+from dq_assets.demo import finance
+from dq_assets.demo.stage import Stage
+from dq_assets.model.clock import current_time
+from dq_assets.workflows.alerting import update_incidents
+
+
+def play(stage: Stage) -> list[str]:
+    messages = update_incidents(stage.project.workspace.refresh(), current_time(None))
+    incident = next(one for one in stage.project.incidents() if one.table == finance.PAYMENTS)
+    stage.say(f"The hold is one incident, {incident.id}, at the level {incident.level}. {incident.owner} gets this:")
+    for message in (one for one in messages if incident.id in one.incident_ids):
+        stage.say(indent(f"\n{message.title}\n{message.body}\n", "  "))
+    stage.say("No channel is configured in rules/teams.yaml, so nothing was sent.")
+    return [f"The hold is incident {incident.id}, owned by {incident.owner}; dq incidents lists it."]
