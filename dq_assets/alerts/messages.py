@@ -8,7 +8,7 @@ from urllib.parse import quote
 from dq_assets.alerts.grouping import Group
 from dq_assets.alerts.notices import Notice
 from dq_assets.catalogue.catalogue import Catalogue
-from dq_assets.model.incident import Failure, Message
+from dq_assets.model.incident import Failure, Incident, Message
 from dq_assets.model.result import Result
 from dq_assets.model.values import listing, show_duration
 
@@ -104,9 +104,9 @@ class Composer:
             "Query": query,
             "Snapshots": result and ", ".join(f"{name} {version}" for name, version in result.snapshots.items()),
             "Flapping": incident.flaps and "it came back soon, so it must stay quiet for a while",
-            "Incident": f"{incident.id}; to take it: dq ack {incident.id}",
+            "Incident": f"{incident.id}; {_next_step(incident)}",
         }
-        yield from (f"{name}: {text}" for name, text in facts.items() if text)
+        yield from (f"{name}: {text}".replace(": \n", ":\n", 1) for name, text in facts.items() if text)
 
     def _for_consumers(self, group: Group) -> Iterator[str]:
         tables = sorted({failure.table for failure in (*group.own, *group.explained)})
@@ -132,6 +132,14 @@ class Composer:
             yield f"Yet to recover: {listing(sorted({one.table for one in group.explained}), 8)}"
 
 
+def _next_step(incident: Incident) -> str:
+    if incident.resolved_at:
+        return "it is closed"
+    if incident.acknowledged_at:
+        return f"{incident.acknowledged_by} has it; then: dq resolve {incident.id} --as fixed|expected|false-alarm"
+    return f"to take it: dq ack {incident.id}"
+
+
 def _row(row: Mapping[str, object]) -> str:
     return ", ".join(f"{name}={'NULL' if value is None else value}" for name, value in row.items())
 
@@ -139,7 +147,8 @@ def _row(row: Mapping[str, object]) -> str:
 def _fate(failure: Failure) -> str | None:
     if failure.held_batches:
         readers = "readers keep the last good version, and " * failure.withheld
-        return f"held; {readers}dependants are not built. Repair it, or: dq release {failure.held_batches[-1]} --reason ..."
+        release = f"dq release {failure.held_batches[-1]} --reason ..."
+        return f"held; {readers}dependants are not built. Repair it, or: {release}"
     if failure.withheld:
         return f"the failing rows are in quarantine: dq quarantine show {failure.table}"
     return "published, so readers see it" if failure.batch_id and not failure.stops_data else None
@@ -152,6 +161,8 @@ def _summary(notice: Notice) -> tuple[str, str]:
     title = titles.get(notice.occasion) or (
         f"Suspect data: {many}" if notice.occasion == "suspect" else f"{many} at once"
     )
+    if notice.occasion in ("worse", "reopened", "reminder"):
+        title = f"{_HEADS[notice.occasion]}: {many}"
     lines = [
         f"{one.id} {one.table} ({one.severity}, {one.state}): {one.message[:200]}" for one in incidents[:MAX_LISTED]
     ]

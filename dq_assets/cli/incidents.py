@@ -1,6 +1,6 @@
 """Commands for incidents and the people who get them."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -42,6 +42,18 @@ def _row(group: "Group") -> dict[str, Any]:
     return row
 
 
+def _heading(group: "Group") -> str:
+    one = group.incident
+    lines = [f"{one.table}: {one.message}", f"Opened: {one.opened_at:%Y-%m-%d %H:%M} UTC"]
+    if one.resolved_at:
+        how = f"merged into {one.merged_into}" if one.resolution == "merged" else one.resolution
+        by = f" by {one.resolved_by}" if one.resolved_by else ""
+        lines.append(f"State: resolved ({how}){by} at {one.resolved_at:%Y-%m-%d %H:%M} UTC")
+    else:
+        lines.append(f"State: {one.state}")
+    return "\n".join(lines + [f"Note: {one.note}"] * bool(one.note))
+
+
 @app.command()
 def incidents(
     incident: Annotated[str | None, typer.Argument(help="Show this one in full.")] = None,
@@ -56,22 +68,26 @@ def incidents(
     from dq_assets.workflows.delivery import channel_name
     from dq_assets.workflows.incident_actions import find_incident, list_incidents
 
-    workspace = open_workspace(project)
-    groups = list_incidents(workspace, current_time(None) - timedelta(days=days) if all_ else None)
+    workspace, now = open_workspace(project), current_time(None)
+    groups = list_incidents(workspace, now - timedelta(days=days) if all_ else None)
     with workspace.store.read() as records:
         stuck = {channel_name(letter.route): letter.error for letter in records.outbox.undelivered() if letter.error}
+        mutes = records.mutes.in_force(now)
         one = find_incident(records, incident) if incident else None
         details = list(composer(workspace, records).details(one)) if one and one.own else []
     if one and format_ is Format.JSON:
         print_json(_row(one) | {"details": details})
     elif one:
-        say("\n".join([f"State: {one.incident.resolution or one.incident.state}", *details]))
+        say("\n".join([_heading(one), *details]))
     else:
-        rows = [
-            _row(group) for group in sorted(groups, key=lambda g: (bool(g.incident.resolved_at), -g.incident.level))
+        rows: list[dict[str, Any]] = [
+            _row(group)
+            | {"muted": bool(group.own) and all(any(m.covers(own, now) for m in mutes) for own in group.own)}
+            for group in sorted(groups, key=lambda g: (bool(g.incident.resolved_at), -g.incident.level))
         ]
         for row in rows if format_ is Format.TABLE else ():
             row["explains"] = len(row["explains"]) or None
+            row["state"] += " (muted)" * row["muted"]
         print_listing(
             rows,
             format_,
@@ -117,7 +133,7 @@ def resolve(
     say(f"Incident {closed.id} ({closed.table}) is closed as {closing}.")
     with workspace.store.read() as records:
         for hold in records.holds.open(closed.table)[:5]:
-            say(f"Still blocked: {hold}")
+            say(f"Still blocked: {hold}\nClosing opens no gate: repair the data, or use dq release or dq discard.")
 
 
 @app.command()
@@ -137,21 +153,28 @@ def mute(
     from dq_assets.workflows import incident_actions
 
     workspace = open_workspace(project)
+    if target is None and (duration or reason or rule):
+        raise DataError("say what to mute: a table, a pattern such as 'finance.*', or an incident")
     if target is None:
         with workspace.store.read() as records:
             rows = [
                 one.model_dump(mode="json", exclude={"number"}) for one in records.mutes.in_force(current_time(None))
             ]
-        print_listing(rows, format_, "Nothing is muted.")
+        for row in rows if format_ is Format.TABLE else ():
+            row["until"] = f"{datetime.fromisoformat(row['until']):%Y-%m-%d %H:%M} UTC"
+        print_listing(rows, format_, "Nothing is muted.", ["pattern", "rule_id", "until", "who", "reason"])
         return
     if duration is None or reason is None:
         raise DataError('a mute needs an expiry and a reason, like --for 2h --reason "planned migration"')
     made = incident_actions.mute(workspace, target, duration, reason, rule=rule, who=by)
-    say(f"{made.pattern} is muted until {made.until:%Y-%m-%d %H:%M} UTC. Checks and holds go on as before.")
+    what = f"Rule {made.rule_id} of {made.pattern}" if made.rule_id else made.pattern
+    say(f"{what} is muted until {made.until:%Y-%m-%d %H:%M} UTC. Checks and holds go on as before.")
 
 
 @app.command()
-def unmute(target: Annotated[str, typer.Argument(help="As dq mute lists it.")], project: Root = HERE) -> None:
+def unmute(
+    target: Annotated[str, typer.Argument(help="As dq mute lists it, or an incident.")], project: Root = HERE
+) -> None:
     """End a mute early."""
     from dq_assets.cli.output import say
     from dq_assets.workflows import incident_actions

@@ -4,7 +4,7 @@ from typing import Any
 
 import httpx
 
-from dq_assets.integrations.base import TIMEOUT_SECONDS, DeliveryError
+from dq_assets.integrations.base import REFUSED, TIMEOUT_SECONDS, DeliveryError, unlogged
 from dq_assets.model.incident import Level, Message
 
 MAX_SUMMARY = 1_024
@@ -23,12 +23,13 @@ class PagerDutySender:
 
     def _post(self, event: dict[str, Any]) -> None:
         try:
-            reply = httpx.post(self._url, json=event, timeout=TIMEOUT_SECONDS)
+            with unlogged():
+                reply = httpx.post(self._url, json=event, timeout=TIMEOUT_SECONDS)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise DeliveryError(f"PagerDuty could not be reached ({type(error).__name__})") from None
         if reply.status_code == httpx.codes.BAD_REQUEST:
             # The same event would be refused again, so it is tried only rarely, in case the key has been corrected.
-            raise DeliveryError("PagerDuty refused the event; check the routing key", retry_after=3_600)
+            raise DeliveryError(REFUSED, retry_after=3_600)
         if not reply.is_success:
             wait = reply.headers.get("Retry-After", "")
             raise DeliveryError(

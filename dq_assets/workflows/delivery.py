@@ -3,12 +3,13 @@
 import os
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from dq_assets.catalogue.teams import Channel, Teams, load_teams
-from dq_assets.integrations.base import DeliveryError, Sender
+from dq_assets.integrations.base import REFUSED, DeliveryError, Sender
 from dq_assets.model.clock import current_time
 from dq_assets.model.errors import Place, RuleError
 from dq_assets.model.incident import CHANNEL, Message, Route
@@ -20,6 +21,8 @@ from dq_assets.workflows.workspace import Workspace
 
 FIRST_RETRY, LAST_RETRY = timedelta(seconds=30), timedelta(minutes=5)
 DEAD_AFTER = timedelta(minutes=15)
+CHANNELS_AT_ONCE = 16
+_NOT_SENT = "not sent: the channel that it was about had recovered"
 
 
 @dataclass
@@ -52,16 +55,23 @@ def channel_name(route: Route) -> str:
 def _deliver(workspace: Workspace, now: datetime, deadline: float | None) -> list[str]:
     with workspace.store.read() as records:
         waiting = records.outbox.undelivered()
-    queues: dict[str | None, list[Letter]] = defaultdict(list)
-    for letter in waiting:
-        queues[letter.route.reference].append(letter)
     teams = load_teams(workspace.rule_roots, workspace.root) or Teams()
-    stuck: list[tuple[Letter, str]] = []
-    # Channels that work go first, so that one that hangs cannot use up the time; news of dead channels goes last.
-    for letters in sorted(queues.values(), key=lambda letters: (_is_about_a_channel(letters[0]), letters[0].attempts)):
-        failing = {channel_name(letter.route) for letter, _ in stuck}
-        if found := _deliver_queue(workspace, teams, letters, failing, now, deadline):
-            stuck.append(found)
+
+    def deliver(letters: list[Letter]) -> list[tuple[Letter, str]]:
+        """Each channel has its own thread, so that one that hangs delays no other."""
+        queues: dict[str | None, list[Letter]] = defaultdict(list)
+        for letter in letters:
+            queues[letter.route.reference].append(letter)
+        with ThreadPoolExecutor(CHANNELS_AT_ONCE) as pool:
+            working_first = sorted(queues.values(), key=lambda queue: queue[0].attempts)
+            found = pool.map(lambda queue: _deliver_queue(workspace, teams, queue, now, deadline), working_first)
+            return [one for one in found if one]
+
+    stuck = deliver([letter for letter in waiting if not _is_about_a_channel(letter)])
+    # News of dead channels goes last, when it is known which still are.
+    down = {letter.route.reference for letter, _ in stuck}
+    news = [letter for letter in waiting if _is_about_a_channel(letter) and letter.route.reference not in down]
+    stuck += deliver(_still_news(workspace, news, {channel_name(letter.route) for letter, _ in stuck}, now))
     dead = {
         channel_name(letter.route): f"nothing has been delivered since {letter.created_at:%Y-%m-%d %H:%M} UTC: {error}"
         for letter, error in stuck
@@ -76,31 +86,61 @@ def _is_about_a_channel(letter: Letter) -> bool:
     return (letter.message.table or "").startswith("channel ")
 
 
+def _still_news(workspace: Workspace, letters: list[Letter], failing: set[str], now: datetime) -> list[Letter]:
+    """Nobody is told late of an outage that is over, and only those who heard of one are told of its end."""
+    if not letters:
+        return []
+    with workspace.store.write() as records:
+        heard = {
+            (one.route.reference, one.message.incident_ids)
+            for one in records.outbox.since(now - timedelta(days=90))
+            if one.delivered_at and not one.error
+        }
+        news = []
+        for letter in letters:
+            if letter.message.table in failing or (letter.route.reference, letter.message.incident_ids) in heard:
+                news.append(letter)
+            else:
+                records.outbox.update(letter.number, delivered_at=now, error=_NOT_SENT)
+    return news
+
+
 def _deliver_queue(
-    workspace: Workspace, teams: Teams, letters: list[Letter], failing: set[str], now: datetime, deadline: float | None
+    workspace: Workspace, teams: Teams, letters: list[Letter], now: datetime, deadline: float | None
 ) -> tuple[Letter, str] | None:
-    """The letter that the channel is stuck on, if any, and why."""
+    """The first letter that could not be delivered, if any, and why."""
     senders: list[Sender] | None = None
+    stuck: tuple[Letter, str] | None = None
+    held_keys: set[str] = set()
     for letter in letters:
+        if held_keys.intersection(letter.message.dedup_keys):
+            continue  # a resolve must not overtake its trigger
+        error = letter.error
         out_of_time = deadline is not None and time.monotonic() > deadline
-        if out_of_time or (letter.next_at and now < letter.next_at):
-            return (letter, letter.error) if letter.error else None
-        moot = _is_about_a_channel(letter) and letter.message.table not in failing and not letter.route.is_pager
-        try:
-            senders = _senders(workspace, teams, letter.route) if senders is None else senders
-            for sender in [] if moot else senders:
-                sender.send(letter.message)
-        except (DeliveryError, RuleError) as error:
-            wait = max(
-                min(FIRST_RETRY * 2 ** min(letter.attempts, 10), LAST_RETRY),
-                timedelta(seconds=getattr(error, "retry_after", 0)),
-            )
-            with workspace.store.write() as records:
-                records.outbox.update(letter.number, attempts=letter.attempts + 1, next_at=now + wait, error=str(error))
-            return letter, str(error)
-        with workspace.store.write() as records:
-            records.outbox.update(letter.number, delivered_at=now, error=None)
-    return None
+        if not out_of_time and not (letter.next_at and now < letter.next_at):
+            try:
+                senders = _senders(workspace, teams, letter.route) if senders is None else senders
+                for sender in senders:
+                    sender.send(letter.message)
+            except (DeliveryError, RuleError) as fault:
+                error = str(fault)
+                _try_later(workspace, letter, fault, now)
+            else:
+                with workspace.store.write() as records:
+                    records.outbox.update(letter.number, delivered_at=now, error=None)
+                continue
+        stuck = stuck or ((letter, error) if error else None)
+        if error != REFUSED:
+            break
+        held_keys.update(letter.message.dedup_keys)
+    return stuck
+
+
+def _try_later(workspace: Workspace, letter: Letter, fault: Exception, now: datetime) -> None:
+    back_off = min(FIRST_RETRY * 2 ** min(letter.attempts, 10), LAST_RETRY)
+    wait = max(back_off, timedelta(seconds=getattr(fault, "retry_after", 0)))
+    with workspace.store.write() as records:
+        records.outbox.update(letter.number, attempts=letter.attempts + 1, next_at=now + wait, error=str(fault))
 
 
 def _senders(workspace: Workspace, teams: Teams, route: Route) -> list[Sender]:

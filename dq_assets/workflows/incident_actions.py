@@ -146,6 +146,8 @@ def mute(
 def unmute(workspace: Workspace, pattern: str, now: datetime | None = None) -> list[Mute]:
     now, wanted = current_time(now), workspace.settings.canonical(pattern).lower()
     with workspace.store.write() as records:
+        if incident := records.incidents.get(pattern.lower()):
+            wanted = incident.table.lower()
         ended = [one for one in records.mutes.in_force(now) if one.pattern.lower() == wanted]
         for one in ended:
             records.mutes.end(one.number, now)

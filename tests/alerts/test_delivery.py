@@ -1,0 +1,177 @@
+"""Timelines on an injected clock, from real verdicts to real receivers."""
+
+import json
+import logging
+import subprocess
+import sys
+import threading
+from datetime import timedelta
+
+import pytest
+
+from dq_assets import Project
+from tests.alerts.receivers import HttpReceiver, SmtpReceiver
+from tests.alerts.test_incidents import FRESH, POSITIVE, Timeline, table
+from tests.frames import frame
+
+SECRET = "s3cr3t" * 5
+PAGED = "tier: 1\n" + POSITIVE
+
+
+class Delivery(Timeline):
+    def after(self, minutes):
+        self.now += timedelta(minutes=minutes)
+        self.project.watch(now=self.now)
+
+    def teams(self, **channels):
+        teams = {"root": {"alert": "${ROOT}", "page": {"pagerduty": "${KEY}"}}, "below": {"alert": "${BELOW}"}}
+        teams |= {"platform": {"alert": "${PLATFORM}"}} | {name: {"alert": one} for name, one in channels.items()}
+        (self.project.workspace.root / "rules/teams.yaml").write_text(
+            json.dumps({"teams": teams, "fallback": "platform"})
+        )
+
+
+@pytest.fixture
+def http():
+    with HttpReceiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def timeline(write_rules, tmp_path, http, monkeypatch):
+    def make(*tables, settings=None, **channels):
+        for name in ("root", "below", "platform"):
+            monkeypatch.setenv(name.upper(), http.url(f"/{name}"))
+        monkeypatch.setenv("KEY", SECRET)
+        alerts = {"pagerduty_url": http.url("/pager", "http"), **(settings or {})}
+        (tmp_path / "dq.yaml").write_text(json.dumps({"alerts": alerts}))
+        time = Delivery(Project(write_rules(*tables)))
+        time.teams(**channels)
+        return time
+
+    return make
+
+
+def heads(http, path=None):
+    return [": ".join(one["title"].split(": ")[:2]) for one in http.taken(path)]
+
+
+def test_one_late_root_with_twenty_stale_dependants_sends_one_message_and_one_when_it_clears(timeline, http):
+    names = [f"t{number}" for number in range(20)]
+    time = timeline(table("a", "root", rest=FRESH), *(table(name, "below", "a", FRESH) for name in names))
+    time.load("a", *names)
+    time.after(61), time.after(5), time.after(60)
+    assert heads(http) == ["Failed: a"]
+    time.load("a", *names)
+    time.after(1), time.after(40)
+    assert heads(http) == heads(http, "/root") == ["Failed: a", "Resolved: a"]
+
+
+def test_fail_fail_pass_pass_sends_two_mails(timeline):
+    with SmtpReceiver() as smtp:
+        time = timeline(table("a", "root"), root=smtp.url())
+        for n in (-1, -1, 1, 1):
+            time.load("a", n=n)
+            time.after(10)
+    assert [mail["subject"].split(":")[0] for mail in smtp.mails] == ["Failed", "Resolved"]
+
+
+def test_an_hour_down_loses_nothing_and_others_hear_of_the_outage_and_its_end(timeline, http, dq):
+    with HttpReceiver() as other:
+        time = timeline(table("a", "root"), root=other.url("/root"))
+        other.stop()
+        for n in (-1, -1, -1, 1, 1, 1):
+            time.load("a", n=n)
+            time.after(10)
+        assert heads(http, "/platform") == ["Failed: channel root/alert"]
+        other.start()
+        time.after(5), time.after(5), time.after(30)
+    assert heads(other) == ["Failed: a", "Resolved: a"]
+    assert heads(http, "/platform") == ["Failed: channel root/alert", "Resolved: channel root/alert"]
+
+
+def test_a_process_killed_mid_send_loses_nothing(timeline, http, tmp_path):
+    time = timeline(table("a", "root"))
+    time.load("a", n=-1)
+    code = (
+        "import sys, datetime, dq_assets\n"
+        "dq_assets.Project(sys.argv[1]).watch(now=datetime.datetime.fromisoformat(sys.argv[2]))"
+    )
+    http.replies["/root"] = (503, {})
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path, str(time.now + timedelta(minutes=5))]) as process:
+        http.before_reply = lambda _: (process.kill(), process.wait())
+    assert (process.returncode, len(http.requests)) == (-9, 1)
+    http.replies.clear()
+    time.after(5)
+    assert heads(http) == ["Failed: a"]
+
+
+def test_a_channel_that_hangs_delays_no_other(timeline, http):
+    time = timeline(table("a", "root"), table("b", "below"))
+    both = threading.Barrier(2, timeout=3)
+    http.before_reply = lambda _: both.wait()
+    time.load(*"ab", n=-1)
+    time.after(5)
+    assert (sorted(heads(http)), both.broken) == (["Failed: a", "Failed: b"], False)
+
+
+def test_pagerduty_is_left_alone_when_it_asks_and_resolves_what_it_triggered(timeline, http):
+    time = timeline(table("a", "root", rest=PAGED))
+    held = time.load("a", n=-1)
+    http.replies["/pager"] = (429, {"Retry-After": "600"})
+    time.after(1)
+    http.replies["/pager"] = (202, {})
+    time.after(9)
+    assert len(http.requests) == 1
+    time.project.discard(held.batch_id)
+    time.after(2)
+    trigger, resolve = http.taken("/pager")
+    assert (trigger["event_action"], resolve["event_action"]) == ("trigger", "resolve")
+    assert {(one.json["dedup_key"], one.json["routing_key"]) for one in http.requests} == {
+        (trigger["dedup_key"], SECRET)
+    }
+
+
+def test_an_event_that_pagerduty_refuses_holds_back_no_other_page(timeline, http):
+    time = timeline(table("a", "root", rest=PAGED), table("b", "root", rest=PAGED))
+    time.load("a", n=-1)
+    http.replies["/pager"] = (400, {})
+    time.after(1)
+    http.replies.clear()
+    time.load("b", n=-1)
+    time.after(6)
+    assert [(one.json["payload"]["source"], one.status) for one in http.requests] == [("a", 400), ("b", 200)]
+
+
+def test_a_callback(timeline, tmp_path):
+    (tmp_path / "hooks.py").write_text(
+        "import pathlib\ndef tell(message):\n    pathlib.Path(__file__).with_name('told').write_text(message.table)"
+    )
+    time = timeline(table("a", "root"), root={"python": "hooks:tell"})
+    time.load("a", n=-1)
+    time.after(5)
+    assert (tmp_path / "told").read_text() == "a"
+
+
+@pytest.mark.parametrize(("wrong", "cause"), [("${UNSET}", "UNSET is not set"), (None, "it answered 404")])
+def test_a_corrected_channel_gets_the_backlog_and_no_secret_is_kept(timeline, http, dq, caplog, tmp_path, wrong, cause):
+    caplog.set_level(logging.DEBUG)
+    http.replies[f"/{SECRET}"] = (404, {})
+    settings = {"heartbeat": http.url(f"/beat/{SECRET}", "http")}
+    time = timeline(table("a", "root"), settings=settings, root=wrong or http.url(f"/{SECRET}"))
+    time.project.publish("a", frame("SELECT unnest([-48213, 700]) AS n"), now=time.now)
+    time.after(5)
+    _, out, err = dq("incidents")
+    assert cause in err
+    time.teams(root=http.url("/right"))
+    time.after(1)
+    assert heads(http) == ["Failed: a"]
+    assert [one.path for one in http.requests].count(f"/beat/{SECRET}") == 2
+    store = [
+        path.read_bytes().decode("latin-1")
+        for path in tmp_path.rglob("*")
+        if ".db" in path.name or ".sqlite" in path.name
+    ]
+    assert store
+    lines = "\n".join([out, err, caplog.text, *store, str(http.taken())]).splitlines()
+    assert [line[:300] for line in lines if SECRET in line or "-48213" in line] == []

@@ -1,0 +1,49 @@
+import json
+
+import pytest
+
+from tests.frames import frame
+
+
+@pytest.fixture
+def held(make_project):
+    project = make_project("table: a\nowner: sales\ntier: 1\nchecks: [{range: {column: n, min: 0}}]")
+    project.publish("a", frame("SELECT -5 AS n"))
+    return project
+
+
+def listed(dq, *arguments):
+    return json.loads(dq(*arguments, "--format", "json")[1])
+
+
+def test_an_incident_is_taken_and_closed_and_the_gate_stays_shut(held, dq):
+    (incident,) = listed(dq, "incidents")
+    assert dq("ack", incident["id"], "--by", "ann")[0] == 0
+    assert "ann has it" in dq("incidents", incident["id"])[1]
+    assert "Still blocked" in dq("resolve", incident["id"], "--as", "false-alarm", "--reason", "test load")[1]
+    assert (listed(dq, "incidents"), held.status("a")) == ([], "blocked")
+    assert "Note: test load" in dq("incidents", incident["id"])[1]
+    assert [(one["owner"], one["false_alarms"]) for one in listed(dq, "noise")] == [("sales", 1)]
+    assert "already resolved" in dq("ack", incident["id"])[2]
+
+
+def test_a_mute_shows_opens_no_gate_and_ends_by_the_name_that_began_it(held, dq):
+    (incident,) = listed(dq, "incidents")
+    dq("mute", incident["id"], "--for", "2h", "--reason", "migration")
+    assert ("open (muted)" in dq("incidents")[1], "migration" in dq("mute")[1]) == (True, True)
+    assert held.status("a") == "blocked"
+    assert (dq("unmute", incident["id"])[0], listed(dq, "mute")) == (0, [])
+
+
+def test_mistakes_are_named(held, dq):
+    mistakes = {
+        "ack i99": "no incident",
+        "mute a": "an expiry and a reason",
+        "mute --for 2h --reason x": "say what to mute",
+        "mute a --for 200d --reason x": "up to 90 days",
+        "mute a --for 2h --reason x --rule gone": 'no rule "gone"',
+        "unmute a": "not muted",
+    }
+    for command, cause in mistakes.items():
+        code, _, error = dq(*command.split())
+        assert (code != 0, cause in error) == (True, True), command
