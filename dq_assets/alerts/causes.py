@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from functools import cache
 
-from dq_assets.model.incident import Failure
+from dq_assets.alerts.symptoms import level_of
+from dq_assets.model.incident import Failure, Level
 from dq_assets.model.lineage import Lineage
 from dq_assets.model.severity import Severity
 
 # A cause may be noticed after its effect, since each table has its own limits; but not this long after.
 NOTICED_WITHIN = timedelta(hours=26)
+# A dependant that stayed well this long has a fault of its own. A stoppage may take a week's schedule to show.
+SPREADS_WITHIN, STOPPAGE_SPREADS_WITHIN = timedelta(days=2), timedelta(days=8)
 # How long after its cause has ended a failure may last before it is its own.
 Recovery = Callable[[Failure, Failure], timedelta]
 
@@ -53,7 +56,13 @@ def find_roots(failures: Sequence[Failure], lineage: Lineage, now: datetime, rec
         until = effect.ended_at or now
         if cause.opened_at > min(effect.opened_at + NOTICED_WITHIN, until):
             return False
-        return cause.ended_at is None or until < cause.ended_at + recovery(cause, effect)
+        if effect.opened_at - cause.opened_at > (STOPPAGE_SPREADS_WITHIN if cause.stops_data else SPREADS_WITHIN):
+            return False
+        if cause.ended_at is None:
+            return True
+        # A quiet cause that is over will tell nobody of what comes after it.
+        unheard = level_of(cause, now) < Level.ALERT <= level_of(effect, now) and effect.opened_at >= cause.ended_at
+        return not unheard and until < cause.ended_at + recovery(cause, effect)
 
     def upstream_cause(effect: Failure) -> Failure | None:
         own = effect.table.lower()
@@ -78,25 +87,28 @@ def find_roots(failures: Sequence[Failure], lineage: Lineage, now: datetime, rec
         # Only another root can take it in: a fault of its own must not hide behind a neighbour that is explained.
         roots = [one for one in by_table[failure.table.lower()] if one.number in causes and causes[one.number] is None]
         causes[failure.number] = next(
-            (one for one in roots if _order(one) < _order(failure) and _belong_together(one, failure)), None
+            (one for one in roots if _order(one) < _order(failure) and _belong_together(one, failure, now)), None
         )
 
     def root_of(failure: Failure) -> Failure:
-        seen = {failure.number}
-        while (cause := causes.get(failure.number)) and cause.number not in seen:
-            failure = cause
-            seen.add(cause.number)
-        return failure
+        path = [failure]
+        while cause := causes.get(path[-1].number):
+            if cause in path:  # rules that read each other's tables; all must agree on one root
+                return min(path[path.index(cause) :], key=_order)
+            path.append(cause)
+        return path[-1]
 
     return {failure.number: root_of(failure) for failure in live}
 
 
-def _belong_together(first: Failure, second: Failure) -> bool:
+def _belong_together(first: Failure, second: Failure, now: datetime) -> bool:
     """Two failures of one table, for the same people."""
     if first.owner != second.owner:
         return False
-    same_batch = not ({first.batch_id, first.first_batch_id} - {None}).isdisjoint(
-        (second.batch_id, second.first_batch_id)
+    # An old failure is in every batch, so it takes in a new one only if that will be told as a turn for the worse.
+    worse = level_of(second, now) > level_of(first, now)
+    same_batch = second.first_batch_id is not None and (
+        first.first_batch_id == second.first_batch_id or (worse and first.batch_id == second.batch_id)
     )
     same_incident = first.incident_id is not None and first.incident_id == second.incident_id
     lacking = any(

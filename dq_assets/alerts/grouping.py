@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import count
 
 from dq_assets.alerts.symptoms import level_of
-from dq_assets.model.incident import Failure, Incident, Resolution
+from dq_assets.model.incident import Failure, Incident, Level, Resolution, Told
 
 # A failure that comes back this soon is the same incident. From then on it must stay quiet this long to be resolved.
 FLAP_WINDOW = timedelta(hours=3)
@@ -47,7 +48,8 @@ def regroup(
     for root in sorted({root.number: root for root in roots.values()}.values(), key=lambda root: root.number):
         if root.number in roots:
             incident = _home(root, known.get(root.incident_id or ""), recent.get((root.table.lower(), root.rule_id)))
-            incident = incident or _new(root, owner_of(root), now)
+            incident = incident or _new(root, _free_id(root, known, now), owner_of(root), now)
+            recent[incident.table.lower(), incident.rule_id] = incident
             known[incident.id], homes[root.number] = incident, incident.id
         else:  # it has ended, and what it explained is still recovering
             homes[root.number] = root.incident_id or ""
@@ -71,14 +73,22 @@ def _home(root: Failure, current: Incident | None, earlier: Incident | None) -> 
     if earlier is None or earlier.resolved_at is None:
         return earlier
     if earlier.resolution == "cleared" and root.opened_at - earlier.resolved_at < FLAP_WINDOW:
-        return earlier.model_copy(update={"resolved_at": None, "resolution": None, "flaps": earlier.flaps + 1})
+        afresh = dict.fromkeys(("resolved_at", "resolution", "acknowledged_at", "acknowledged_by"))
+        return earlier.model_copy(update={**afresh, "flaps": earlier.flaps + 1})
     return None
 
 
-def _new(root: Failure, owner: str, now: datetime) -> Incident:
+def _free_id(root: Failure, known: Mapping[str, Incident], now: datetime) -> str:
+    """A failure can be a root more than once, and an earlier incident of it may be history by now."""
+    if root.incident_id is None:
+        return f"i{root.number}"
+    hours = (now - root.opened_at) // timedelta(hours=1)
+    return next(name for number in count(max(hours, 1)) if (name := f"i{root.number}-{number}") not in known)
+
+
+def _new(root: Failure, name: str, owner: str, now: datetime) -> Incident:
     # A failure that was explained for a while becomes an incident only now.
     opened_at = now if root.incident_id else root.opened_at
-    name = f"i{root.number}" if root.incident_id is None else f"i{root.number}-{int(now.timestamp()) // 60 % 46_656:x}"
     return Incident(
         id=name,
         table=root.table,
@@ -101,15 +111,23 @@ def _updated(group: Group, moved_to: str | None, owner_of: Callable[[Failure], s
         return incident.model_copy(update={"resolved_at": now, "resolution": "merged", "merged_into": moved_to})
     # A quiet root with loud dependants is as loud as they are, or their failures would be swallowed.
     loudest = [*group.own, *group.explained]
+    if incident.told.at is None:  # bad rows did their harm, however soon the failure ended
+        loudest += [failure for failure in group.failures if not failure.stops_data]
+    level = max(level_of(failure, now) for failure in loudest)
     update: dict[str, object] = {
         "message": group.worst.message,
         "owner": owner_of(group.worst),
         "severity": group.worst.severity,
-        "level": max(level_of(failure, now) for failure in loudest),
+        "level": level,
         "observed": group.worst.observed,
     }
-    ended = max(failure.ended_at or now for failure in group.own)
-    if not lasting and (not incident.flaps or now - ended >= FLAP_WINDOW):
+    if incident.observed and not group.worst.observed:  # so far only the log was told
+        update["told"] = Told()
+    # What people were called for is over, and a quiet failure that remains must not keep their alert open.
+    calmed = incident.told.is_open and level < Level.ALERT
+    over = group.failures if lasting else group.own
+    ended = max((failure.ended_at for failure in over if failure.ended_at), default=now)
+    if (calmed or not lasting) and (not incident.flaps or now - ended >= FLAP_WINDOW):
         resolution: Resolution = "released" if group.worst.was_released else "cleared"
         update |= {"resolved_at": ended, "resolution": resolution}
     return incident.model_copy(update=update)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
+from zlib import crc32
 
 from dq_assets.alerts.grouping import Group
 from dq_assets.alerts.routing import Router
@@ -96,11 +97,11 @@ class Teller:
     def _routes(self, group: Group, occasion: Occasion) -> tuple[Route, ...]:
         incident = group.incident
         log = (Route(team=incident.owner, channels="alert"),)
-        if incident.observed:
-            return log
         if occasion != "resolved":
-            return self._router.routes(incident.owner, incident.level)
-        routes = incident.told.routes or self._router.routes(incident.owner, Level.ALERT)
+            return log if incident.observed else self._router.routes(incident.owner, incident.level)
+        routes = incident.told.routes or (
+            log if incident.observed else self._router.routes(incident.owner, Level.ALERT)
+        )
         if is_muted(group, self._policy.mutes, self._now):  # a pager's alert must still be closed
             return tuple(route for route in routes if route.is_pager) or log
         return routes
@@ -117,8 +118,12 @@ class Teller:
             keys = {key for incident in incidents for key in incident.told.dedup_keys} - in_use
             return Notice(occasion, level, groups, routes, tuple(sorted(keys)))
         first = incidents[0]
-        own_key = f"dq-{first.id}-{int(first.opened_at.timestamp())}" + "-storm" * (len(groups) > 1)
-        key = first.told.dedup_keys[-1] if first.told.dedup_keys and len(groups) == 1 else own_key
+        key = f"dq-{first.id}-{int(first.opened_at.timestamp())}"
+        # A key is shared only by incidents that went to the same channels, so that the last of them can close it.
+        if len(groups) > 1:
+            key += f"-storm-{crc32(repr((sorted(one.id for one in incidents), routes)).encode()):x}"
+        elif occasion == "reminder" and first.told.routes == routes:
+            key = first.told.dedup_keys[-1]
         for incident in incidents:
             told = incident.told
             self._update(
