@@ -43,7 +43,8 @@ class Channel(Strict):
 def _channel(given: Any) -> Any:
     if isinstance(given, str) and ("://" in given or "${" in given):
         return {"url": given}
-    if isinstance(given, dict) and list(given) in (["pagerduty"], ["python"]) and all(given.values()):
+    is_named = isinstance(given, dict) and list(given) in (["pagerduty"], ["python"]) and all(given.values())
+    if is_named and "://" not in str(given.get("python")):
         return given
     # The message quotes nothing: a mistyped channel is still a secret.
     raise ValueError(
