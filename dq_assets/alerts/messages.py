@@ -50,6 +50,8 @@ class Composer:
     result_of: Callable[[Failure], Result | None]
     # What is still known to be wrong in a table, in words.
     still_wrong: Callable[[str], str | None]
+    # Of users' own assets, by their tables' names in lower case.
+    asset_keys: Mapping[str, str]
 
     def message(self, notice: Notice) -> Message:
         ids = tuple(group.incident.id for group in notice.groups)
@@ -78,7 +80,8 @@ class Composer:
     def link(self, table: str) -> str:
         if self.catalogue.find(table) is None:
             return self.dagster_url
-        return f"{self.dagster_url}/assets/{'/'.join(quote(part, safe='') for part in table.split('.'))}?view=checks"
+        key = self.asset_keys.get(table.lower(), table)
+        return f"{self.dagster_url}/assets/{'/'.join(quote(part, safe='') for part in key.split('.'))}?view=checks"
 
     def details(self, group: Group) -> Iterator[str]:
         incident, failure = group.incident, group.worst

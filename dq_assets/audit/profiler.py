@@ -122,7 +122,9 @@ class Profiler:
                 profile = ColumnProfile(count, count - present, min(distinct, present))
                 if numbers and numbers[0]:
                     bounds = self._bounds(column, *numbers[3:])
-                    profile = replace(profile, numbers=numbers[0], total=numbers[1], size=numbers[2], **bounds)
+                    # The sum of one number is that cell.
+                    sums = dict(zip(("numbers", "total", "size"), numbers, strict=False)) if numbers[0] > 1 else {}
+                    profile = replace(profile, **sums, **bounds)
                 profiled[column.name] = profile
             found[key] = Profile(count, latest and latest.replace(" ", "T"), profiled, asked=(SCANNED,))
         return self._with_categories(rows, columns, found)

@@ -100,7 +100,7 @@ class Teams:
 
 
 def load_teams(roots: Sequence[Path], base: Path) -> Teams | None:
-    """The teams of every root, or None if no root has the file. The first fallback wins. Raises RuleError."""
+    """The teams of every root, or None if no root names any. The first fallback wins. Raises RuleError."""
     paths = [path for root in roots for path in sorted(root.glob("*")) if path.name.lower() in _FILE_NAMES]
     listed: dict[str, NamedTeam] = {}
     fallback, problems = None, list[Problem]()
@@ -125,4 +125,4 @@ def load_teams(roots: Sequence[Path], base: Path) -> Teams | None:
                     reader.refuse(named.place.line, f"{name} has other channels at {first.place}; state them once")
     if problems:
         raise RuleError(problems)
-    return Teams(listed, fallback) if paths else None
+    return Teams(listed, fallback) if listed or fallback else None

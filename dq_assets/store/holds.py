@@ -31,6 +31,11 @@ class Holds(Queries):
         query = sa.select(*columns).where(holds.c.closed_at.is_(None)).order_by(holds.c.number)
         return [Hold(**row) for row in self._rows(query.where(holds.c.table == table) if table else query)]
 
+    def ended_at(self, batch_ids: Iterable[str]) -> datetime | None:
+        query = sa.select(sa.func.max(holds.c.closed_at)).where(holds.c.batch_id.in_(list(batch_ids)))
+        moment: datetime | None = self._connection.scalar(query)
+        return moment
+
     def close(self, batch_id: str, at: datetime, partition: str | None = None) -> None:
         """All of a batch's holds, or the one on a partition."""
         query = holds.update().where(holds.c.batch_id == batch_id, holds.c.closed_at.is_(None)).values(closed_at=at)

@@ -103,4 +103,5 @@ def composer(workspace: Workspace, records: Records) -> Composer:
 
     settings = workspace.settings
     url = settings.expanded(settings.alerts.dagster_url, "alerts", "dagster_url").rstrip("/")
-    return Composer(workspace.catalogue, url, result_of, still_wrong)
+    keys = {name: table.asset.key for name, table in workspace.discovered.items() if table.asset}
+    return Composer(workspace.catalogue, url, result_of, still_wrong, keys)

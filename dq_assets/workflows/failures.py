@@ -107,7 +107,9 @@ def end_what_is_over(records: Records, catalogue: Catalogue, now: datetime) -> N
             elif not still:
                 last = records.batches.get(failure.held_batches[-1])
                 released = last is not None and last.state is BatchState.RELEASED
-                records.failures.put(failure.model_copy(update={"ended_at": now, "was_released": released}))
+                # Not the time of this pass, or a later fault upstream could be taken for its cause.
+                ended = min(max(records.holds.ended_at(failure.held_batches) or now, failure.opened_at), now)
+                records.failures.put(failure.model_copy(update={"ended_at": ended, "was_released": released}))
         elif failure.batch_id and not catalogue.problems_of(failure.table):
             # A table that only Python code describes is unknown to some processes, and must not be taken for gone.
             has_rule = table is None or any(rule.id == failure.rule_id for rule in table.rules)

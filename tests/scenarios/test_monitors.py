@@ -162,3 +162,11 @@ def test_a_holiday_is_remembered_the_next_year(with_history, dq):
     project.feedback(T, "holiday")
     project.catalog.load_table(T).append(orders(370, 394))
     assert project.publish(T, orders(395, rows=100), day(395)).report[VOLUME].status == "pass"
+
+
+def test_resolving_an_incident_teaches_the_monitor(with_history):
+    project, _ = with_history()
+    project.publish(T, orders(30, rows=3000), day(30))
+    (incident,) = project.incidents()
+    project.resolve(incident.id, "expected", "new-normal")
+    assert (failing(project.publish(T, orders(31, rows=3000), day(31)).report), project.incidents()) == ({}, [])
