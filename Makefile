@@ -4,12 +4,13 @@ INSTALLED := .venv/.installed
 DBT_VENV := .venv-dbt
 DEMO ?= .demo
 PORT ?= 3000
+TRINO := .tools/trino
 
 # No library may report home or look for a cloud's metadata service.
 export DAGSTER_DISABLE_TELEMETRY := 1
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: install demo ui test test-services browser lint docs constraints
+.PHONY: install demo ui test test-services browser postgres java lint docs constraints
 
 install: $(INSTALLED)
 
@@ -30,7 +31,7 @@ ui: install
 test: install
 	$(BIN)/pytest -q -n 2
 
-test-services: install browser $(DBT_VENV)/.installed
+test-services: install browser postgres java $(TRINO)/opt/trino-server $(DBT_VENV)/.installed
 	$(BIN)/pytest -q -m services
 
 # dbt and dagster-dbt hold back sqlglot and pathspec, so their test has an environment of its own.
@@ -43,12 +44,25 @@ $(DBT_VENV)/.installed: pyproject.toml constraints-dbt.txt
 
 # The tests drive the system's browser. CHROMIUM names one that is not on PATH.
 browser:
-	@test -n "$$CHROMIUM" || command -v chromium >/dev/null || \
-	command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || { \
-		command -v apt-get >/dev/null || { echo "Install Chromium or Chrome, and set CHROMIUM to its path." >&2; exit 1; }; \
-		as_root=$$(test "$$(id -u)" = 0 || echo sudo); \
-		$$as_root apt-get update -qq && \
-		$$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium; }
+	@test -n "$$CHROMIUM" || command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
+	command -v google-chrome >/dev/null || $(call from_debian,chromium)
+
+postgres:
+	@ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || command -v initdb >/dev/null || $(call from_debian,postgresql)
+
+java:
+	@command -v java >/dev/null || $(call from_debian,openjdk-17-jre-headless)
+
+# The package is pure Java; these flags make it use the system's Java on any processor.
+$(TRINO)/opt/trino-server:
+	@command -v micromamba >/dev/null || { echo "Trino comes from conda-forge: install micromamba." >&2; exit 1; }
+	micromamba create -q -y -p "$(CURDIR)/$(TRINO)" -c conda-forge --platform linux-64 --no-deps trino-server=434
+
+from_debian = { \
+	command -v apt-get >/dev/null || { echo "Install $(1), or what your system calls it." >&2; exit 1; }; \
+	as_root=$$(test "$$(id -u)" = 0 || echo sudo); \
+	$$as_root apt-get update -qq && \
+	$$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(1); }
 
 lint: install
 	$(BIN)/ruff check .

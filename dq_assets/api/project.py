@@ -154,7 +154,7 @@ class Project:
     def read(self, table: str) -> pa.Table:
         """What consumers see."""
         workspace = self.workspace
-        return batch_rows.read_all(open_existing(workspace, table).rows(), workspace.engine_name(table))
+        return batch_rows.read_all(open_existing(workspace, table).rows(), workspace.engine_of(table))
 
     def quarantined(self, table: str) -> pa.Table:
         """The rows set aside, with the rules that they broke in `_dq_rules`."""
@@ -162,7 +162,7 @@ class Project:
         spec = workspace.catalogue.known(table)
         source = workspace.source_of(spec.name)
         if set_aside := source.open(spec.quarantine_name):
-            return batch_rows.read_all(set_aside.rows(), workspace.engine_name(table))
+            return batch_rows.read_all(set_aside.rows(), workspace.engine_of(table))
         current = source.open(spec.name)
         return quarantine.with_own_columns(current.schema if current else pa.schema([])).empty_table()
 

@@ -34,7 +34,15 @@ class SourceSettings(Strict):
     lock_wait: Duration = Field(timedelta(seconds=10), description="How long to wait for a file that is locked.")
     include: Names = Field(("*",), description="Patterns of the tables to discover.")
     exclude: Names = ()
-    engine: Annotated[Literal["duckdb"], AnyCase] = "duckdb"
+    engine: Annotated[Literal["duckdb", "spark", "trino"], AnyCase] | None = Field(
+        None, description="By default duckdb, or the engine that a trino or spark source is."
+    )
+    trino: dict[str, Typed] = Field({}, description="How to reach Trino.")
+    spark: dict[str, Typed] = Field({}, description="Spark's configuration.")
+
+    @property
+    def engine_name(self) -> str:
+        return self.engine or (self.type if self.type in ("spark", "trino") else "duckdb")
 
     @model_validator(mode="after")
     def _keys_fit_the_type(self) -> Self:

@@ -5,15 +5,18 @@ from contextlib import closing, contextmanager
 from datetime import UTC, tzinfo
 from importlib import import_module
 
-from dq_assets.engines.base import Engine
+from dq_assets.engines.base import Engine, EngineChoice
 from dq_assets.model.errors import DqError, suggestion
 
-ENGINES = {"duckdb": "dq_assets.engines.duckdb"}
+ENGINES = {name: f"dq_assets.engines.{name}" for name in ("duckdb", "spark", "trino")}
 
 
 @contextmanager
-def open_engine(name: str = "duckdb", zone: tzinfo = UTC, *, show_values: bool = False) -> Iterator[Engine]:
-    if name not in ENGINES:
-        raise DqError(f'unknown engine "{name}"; {suggestion(name, ENGINES)}')
-    with closing(import_module(ENGINES[name]).connect(zone, show_values=show_values)) as engine:
+def open_engine(
+    choice: EngineChoice | str = "duckdb", zone: tzinfo = UTC, *, show_values: bool = False
+) -> Iterator[Engine]:
+    choice = EngineChoice(choice) if isinstance(choice, str) else choice
+    if choice.name not in ENGINES:
+        raise DqError(f'unknown engine "{choice.name}"; {suggestion(choice.name, ENGINES)}')
+    with closing(import_module(ENGINES[choice.name]).connect(choice, zone, show_values=show_values)) as engine:
         yield engine

@@ -1,12 +1,20 @@
 """What an engine does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import pyarrow as pa
 from sqlglot import exp
 
 from dq_assets.model.relation import Relation
+
+
+@dataclass(frozen=True)
+class EngineChoice:
+    name: str = "duckdb"
+    # The source's settings under the engine's name, with environment variables filled in.
+    options: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 class Engine(Protocol):

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from sqlglot import exp
 from sqlglot.errors import ErrorLevel, UnsupportedError
 
+from dq_assets.engines.base import EngineChoice
 from dq_assets.engines.error_text import masked_error
 from dq_assets.engines.footers import FooterStatistics
 from dq_assets.model import sql
@@ -201,5 +202,5 @@ def _by_field_id(fields: pa.Schema | pa.StructType) -> str:
     return f"MAP {{{', '.join(entries)}}}"
 
 
-def connect(zone: tzinfo, *, show_values: bool) -> DuckDBEngine:
+def connect(choice: EngineChoice, zone: tzinfo, *, show_values: bool) -> DuckDBEngine:
     return DuckDBEngine(zone, show_values)

@@ -85,3 +85,7 @@ def suggestion(word: str, known: Iterable[str], most_listed: int = 40) -> str:
     names = sorted(by_folded.values())
     more = f" and {len(names) - most_listed} more" if len(names) > most_listed else ""
     return f"accepted: {', '.join(names[:most_listed])}{more}" if names else "none is known"
+
+
+def missing_extra(what: str, extra: str) -> DqError:
+    return DqError(f'{what} needs the extra "{extra}"; in a clone of dq-assets, run: pip install ".[{extra}]"')

@@ -1,10 +1,12 @@
 """The types of source. Each is a module with `connect(request)`, imported late as some are slow to load."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from dq_assets.engines.base import EngineChoice
 
 if TYPE_CHECKING:
     from dq_assets.model.table import TableSpec
@@ -29,6 +31,7 @@ class SourceRequest:
     spec_of: Callable[[str], "TableSpec | None"] = lambda table: None
     # Create nothing, and raise DataError at once if the source is absent or out of reach.
     look_only: bool = False
+    engine: EngineChoice = field(default_factory=EngineChoice)
 
 
 def open_source(type_: str, request: SourceRequest) -> "Source":

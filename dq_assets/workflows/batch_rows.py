@@ -7,6 +7,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dq_assets.engines import open_engine
+from dq_assets.engines.base import EngineChoice
 from dq_assets.model import sql
 from dq_assets.model.batch import Batch, BatchState
 from dq_assets.model.errors import DataError
@@ -54,8 +55,8 @@ def _judged_in_place(session: Session, batch: Batch, then: TableVersion) -> Rela
     )
 
 
-def read_all(rows: Relation, engine_name: str) -> pa.Table:
-    with open_engine(engine_name) as engine:
+def read_all(rows: Relation, choice: EngineChoice) -> pa.Table:
+    with open_engine(choice) as engine:
         return engine.run(rows.select()).cast(storable_schema(rows.schema))
 
 

@@ -13,8 +13,8 @@ from dq_assets.integrations.base import REFUSED, DeliveryError, Sender
 from dq_assets.model.clock import current_time
 from dq_assets.model.errors import Place, RuleError
 from dq_assets.model.incident import CHANNEL, Message, Route
+from dq_assets.store.database import TableBusyError
 from dq_assets.store.outbox import Letter
-from dq_assets.store.store import TableBusyError
 from dq_assets.workflows.alerting import update_incidents
 from dq_assets.workflows.failures import note_conditions
 from dq_assets.workflows.workspace import Workspace

@@ -91,5 +91,5 @@ def open_existing(workspace: Workspace, name: str, version: str | None = None) -
 
 @contextmanager
 def open_session(workspace: Workspace, table: TableSpec, now: datetime | None = None) -> Iterator[Session]:
-    with open_engine(workspace.engine_name(table.name), table.zone) as engine:
+    with open_engine(workspace.engine_of(table.name), table.zone) as engine:
         yield Session(workspace, table, engine, current_time(now))

@@ -8,7 +8,8 @@ from dq_assets.model.batch import Outcome
 from dq_assets.model.clock import current_time
 from dq_assets.model.errors import DataError, SourceBusyError, TableMovedError
 from dq_assets.model.result import Report
-from dq_assets.store.store import LOCK_SECONDS, TableBusyError
+from dq_assets.store.database import TableBusyError
+from dq_assets.store.store import LOCK_SECONDS
 from dq_assets.workflows.commits import audit_commits
 from dq_assets.workflows.discovery import take_in
 from dq_assets.workflows.poll import Due, expected, full_stamp, poll

@@ -1,5 +1,6 @@
 """A project's folder, opened: its catalogue, its store and its sources, each on first use."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,9 +12,9 @@ from dq_assets.catalogue.discovery import DISCOVERED_FILE, read_discovered
 from dq_assets.catalogue.drafts import TableDraft
 from dq_assets.catalogue.loader import CatalogueLoader
 from dq_assets.catalogue.settings import RULES_FOLDER, Settings, load_settings, rule_roots, settings_path
+from dq_assets.engines.base import EngineChoice
 from dq_assets.model.discovered import Discovered
 from dq_assets.model.errors import Place, Problem, RuleError, StoreError
-from dq_assets.model.masking import without_secrets
 from dq_assets.store.store import Store
 from dq_assets.tables.registry import SourceRequest, local_lake, open_source
 
@@ -90,18 +91,20 @@ class Workspace:
 
     def open_store(self, *, create: bool) -> Store:
         address = self.settings.expanded(self.settings.store or f"{STATE_FOLDER}/store.db", "store")
-        if "://" in address and not address.startswith("sqlite:///"):
-            message = f"store: {without_secrets(address)} is not supported; give a file's path, or sqlite:///PATH"
+        is_postgres = re.match(r"postgres(ql)?(\+\w+)?://", address)
+        if "://" in address and not is_postgres and not address.startswith("sqlite:///"):
+            message = (
+                f"store: {address.partition('://')[0]}:// is not supported; give a file's path, or postgresql://..."
+            )
             raise RuleError([Problem(self.settings.place("store"), message)])
-        self._store = Store(self.root / address.removeprefix("sqlite:///"), create=create)
+        self._store = Store(address if is_postgres else self.root / address.removeprefix("sqlite:///"), create=create)
         return self._store
 
     def source_name(self, table: str) -> str:
         return self.settings.locate(table)[0]
 
-    def engine_name(self, table: str) -> str:
-        configured = self.settings.sources.get(self.source_name(table))
-        return configured.engine if configured else "duckdb"
+    def engine_of(self, table: str) -> EngineChoice:
+        return _engine(self.settings, self.source_name(table))
 
     def source_of(self, table: str) -> "Source":
         return self.source(self.source_name(table))
@@ -124,6 +127,17 @@ def existing_source(root: Path, settings: Settings, name: str) -> "Source":
     return open_source(type_, replace(request, look_only=True))
 
 
+def _engine(settings: Settings, source: str) -> EngineChoice:
+    configured = settings.sources.get(source)
+    if configured is None:
+        return EngineChoice()
+    name = configured.engine_name
+    given = {"spark": configured.spark, "trino": configured.trino}.get(name, {})
+    return EngineChoice(
+        name, {key: settings.expanded(value, "sources", source, name, key) for key, value in given.items()}
+    )
+
+
 def _request(root: Path, settings: Settings, name: str) -> tuple[str, SourceRequest]:
     state, configured = root / STATE_FOLDER, settings.sources.get(name)
     if configured is None:
@@ -132,4 +146,6 @@ def _request(root: Path, settings: Settings, name: str) -> tuple[str, SourceRequ
     options = {key: settings.expanded(value, *place, "catalog", key) for key, value in configured.catalog.items()}
     if configured.path:
         options["path"] = settings.expanded(configured.path, *place, "path")
-    return configured.type, SourceRequest(name, root, state, options, configured.lock_wait.total_seconds())
+    return configured.type, SourceRequest(
+        name, root, state, options, configured.lock_wait.total_seconds(), engine=_engine(settings, name)
+    )

@@ -29,6 +29,8 @@ from dq_assets.tables.iceberg.version import NO_SNAPSHOT, IcebergVersion
 # Below the table's own location, so it has the table's access rules; orphan-file removal skips it for its underscore.
 HELD_FOLDER = "_dq_held"
 RECENT_TABLES = 8
+# A SQL catalog then survives a restart of its database.
+_RECONNECTING = {"pool_pre_ping": "true"}
 
 
 class IcebergSource:
@@ -39,7 +41,7 @@ class IcebergSource:
     @cached_property
     def catalog(self) -> Catalog:
         with lake_errors(f"source {self._name}"):
-            return load_catalog(self._name, **self._properties)
+            return load_catalog(self._name, **{**_RECONNECTING, **self._properties})
 
     def _identifier(self, table: str) -> tuple[str, ...]:
         parts = table.split(".")

@@ -1,0 +1,63 @@
+"""A store in one SQLite file, for the processes of one machine."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import sqlalchemy as sa
+from filelock import FileLock, Timeout
+
+from dq_assets.model.errors import StoreError
+from dq_assets.store.database import BUSY_SECONDS, TableBusyError
+
+
+class SqliteDatabase:
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self.name, self._path = str(path), path
+        if create:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with self.lock("(migrations)", BUSY_SECONDS), _engine(path, "rwc").connect() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        elif not path.exists():
+            raise StoreError(
+                f"the store {path} is missing, so the gate is shut; restore it, or start anew with dq init"
+            )
+        # From here on, a deleted file must not come back empty.
+        self._engine = _engine(path, "rw")
+
+    @contextmanager
+    def transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
+        with self._engine.begin() as connection:
+            # Taking the write lock first lets SQLite wait for it; an upgrade later would fail at once.
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+            yield connection
+
+    @contextmanager
+    def lock(self, name: str, wait: float) -> Iterator[None]:
+        lock = FileLock(self._path.with_suffix(".locks") / hashlib.sha256(name.encode()).hexdigest()[:32], timeout=wait)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise TableBusyError(name) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _engine(path: Path, mode: str) -> sa.Engine:
+    # No pool: a connection kept open would go on using a file that has been deleted or replaced.
+    engine = sa.create_engine(
+        sa.URL.create("sqlite", database=f"file:{quote(str(path))}", query={"uri": "true", "mode": mode}),
+        poolclass=sa.NullPool,
+        connect_args={"timeout": BUSY_SECONDS, "isolation_level": None},
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, record: Any) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    return engine
