@@ -12,6 +12,7 @@ from pydantic import Field, PrivateAttr, model_validator
 from dq_assets.catalogue.options import DefaultName, Names, Switch, TableOptions, Tier
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import line_of, read_yaml
+from dq_assets.engines.base import EngineChoice
 from dq_assets.model.errors import Place, Problem, RuleError
 from dq_assets.model.values import AnyCase, Duration, Strict, Text, Typed
 from dq_assets.tables.registry import SOURCE_TYPES
@@ -29,8 +30,8 @@ else:
 
 class SourceSettings(Strict):
     type: Annotated[SourceType, AnyCase] = "iceberg"
-    catalog: dict[str, Typed] = Field({}, description="Any PyIceberg catalog properties.")
-    path: Text | None = Field(None, description="The database file of a duckdb source.")
+    catalog: dict[str, Typed] = Field({}, description="PyIceberg catalog properties, or Delta storage options.")
+    path: Text | None = Field(None, description="The file of a duckdb source; the folder or URL of a delta one.")
     lock_wait: Duration = Field(timedelta(seconds=10), description="How long to wait for a file that is locked.")
     include: Names = Field(("*",), description="Patterns of the tables to discover.")
     exclude: Names = ()
@@ -46,9 +47,14 @@ class SourceSettings(Strict):
 
     @model_validator(mode="after")
     def _keys_fit_the_type(self) -> Self:
-        if self.type != "duckdb":
+        if self.type == "delta":
+            if not self.path:
+                raise ValueError("a delta source takes the folder or URL that holds its tables, like path: ./lake")
+            if self.engine_name != "duckdb":
+                raise ValueError(f"a delta source is read by duckdb; remove engine, or use type: {self.engine_name}")
+        elif self.type != "duckdb":
             if self.path:
-                raise ValueError("path names a DuckDB file; add type: duckdb, or describe a lake under catalog")
+                raise ValueError("path needs type: duckdb or type: delta; describe an Iceberg lake under catalog")
         elif self.catalog or not self.path or re.match(r":memory:|md:|\w+://", self.path):
             raise ValueError("a duckdb source takes the path of a local file and no catalog, like path: lake.duckdb")
         return self
@@ -57,12 +63,12 @@ class SourceSettings(Strict):
         """Whether the name is database.schema.table, as dbt writes it, for this file."""
         database = Path(os.path.expandvars(self.path or "")).name.lower()
         parts = table.lower().split(".")
-        return bool(database) and len(parts) == 3 and parts[0] == database.lstrip(".").partition(".")[0]
+        return self.type == "duckdb" and len(parts) == 3 and parts[0] == database.lstrip(".").partition(".")[0]
 
     def shortest(self, table: str) -> str:
         """A table's name in this source, without the parts that may be left out."""
         name = table.partition(".")[2] if self.is_database_of(table) else table
-        return re.sub(r"(?i)^main\.(?=[^.]+$)", "", name) if self.path else name
+        return re.sub(r"(?i)^main\.(?=[^.]+$)", "", name) if self.type == "duckdb" else name
 
 
 def _any_match(names: tuple[str, ...], patterns: tuple[str, ...]) -> bool:
@@ -131,7 +137,7 @@ class Settings(Strict):
     def spellings(self, table: str, *, in_project: bool = False) -> tuple[str, ...]:
         """The names that a pattern may know a table by. Across the project, only the default source is implied."""
         source, name = self.locate(table)
-        in_main = "." not in name and source in self.sources and self.sources[source].path
+        in_main = "." not in name and source in self.sources and self.sources[source].type == "duckdb"
         names = (name, f"main.{name}") if in_main else (name,)
         implied = names if not in_project or self.canonical(table) == name else ()
         return (*implied, *(f"{source}.{one}" for one in names))
@@ -142,6 +148,15 @@ class Settings(Strict):
         if source == self.default_source and self.locate(name) == (source, name):
             return name
         return f"{source}.{name}"
+
+    def engine_of(self, source: str, name: str | None = None) -> EngineChoice:
+        """The source's own engine, or the one named, with the source's settings for it."""
+        configured = self.sources.get(source, SourceSettings())
+        name = name or configured.engine_name
+        given = {"spark": configured.spark, "trino": configured.trino}.get(name, {})
+        return EngineChoice(
+            name, {key: self.expanded(text, "sources", source, name, key) for key, text in given.items()}
+        )
 
     def place(self, *path: str | int) -> Place:
         return Place(SETTINGS_FILE, line_of(self._document, path, 1))

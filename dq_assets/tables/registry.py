@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 SOURCE_TYPES = {
     "iceberg": "dq_assets.tables.iceberg.connection",
     "duckdb": "dq_assets.tables.duckdb_file.source",
+    "delta": "dq_assets.tables.delta.connection",
 }
 
 

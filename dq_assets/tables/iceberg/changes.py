@@ -1,7 +1,6 @@
 """Which rows are new since a snapshot, at a cost that follows the commits and not the table."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from pyiceberg.table import FileScanTask
 from pyiceberg.table.snapshots import Operation, Snapshot
 
 from dq_assets.tables.base import Changes
+from dq_assets.tables.ledger import Ledger
 
 if TYPE_CHECKING:
     from dq_assets.tables.iceberg.version import IcebergVersion
@@ -23,29 +23,6 @@ def operation(snapshot: Snapshot) -> Operation:
 
 def summary_count(snapshot: Snapshot | None, key: str) -> int:
     return int(snapshot.summary.additional_properties.get(key, 0)) if snapshot and snapshot.summary else 0
-
-
-@dataclass
-class _Ledger:
-    """Follows files through commits."""
-
-    # Files that may hold rows that were not there at the start.
-    fresh: Files = field(default_factory=dict)
-    # Other files that lost rows.
-    removed: Files = field(default_factory=dict)
-    # Those of them whose surviving rows were copied into fresh files.
-    carried: Files = field(default_factory=dict)
-    new_delete_files: set[str] = field(default_factory=set)
-
-    def follow(self, snapshot: Snapshot, added: Files, deleted: Files) -> None:
-        old = {path: file for path, file in deleted.items() if path not in self.fresh}
-        if operation(snapshot) is Operation.REPLACE and len(old) == len(deleted):
-            return  # a compaction of audited rows
-        self.fresh = {path: file for path, file in self.fresh.items() if path not in deleted} if deleted else self.fresh
-        self.fresh |= added
-        self.removed |= old
-        if added:
-            self.carried |= old
 
 
 def changes_since(now: "IcebergVersion", then: "IcebergVersion | None") -> Changes:
@@ -63,18 +40,17 @@ def changes_since(now: "IcebergVersion", then: "IcebergVersion | None") -> Chang
         return _by_comparing_files(now, then)
     # With nothing deleted, appended files still hold exactly the new rows, even if they were compacted since.
     only_appends = all(operation(one) in (Operation.APPEND, Operation.REPLACE) for one in commits)
-    ledger = _Ledger()
+    ledger = Ledger[DataFile]()
+    new_delete_files: set[str] = set()
     for snapshot in commits:
-        if not (only_appends and operation(snapshot) is Operation.REPLACE):
-            ledger.follow(snapshot, *_files_of(now, snapshot, ledger.new_delete_files))
-    exact = only_appends and not ledger.new_delete_files
-    new = now.read(_as_tasks(ledger.fresh) if exact else _with_deletes(now, ledger.fresh))
-    if ledger.carried and ledger.fresh:
-        new = new.without(now.read(_with_deletes(then, ledger.carried)))
-    if ledger.new_delete_files:
-        shrunk = (
-            task for task in now.tasks() if any(f.file_path in ledger.new_delete_files for f in task.delete_files)
-        )
+        compaction = operation(snapshot) is Operation.REPLACE
+        if not (only_appends and compaction):
+            ledger.follow(*_files_of(now, snapshot, new_delete_files), compaction=compaction)
+    exact = only_appends and not new_delete_files
+    fresh = now.read(_as_tasks(ledger.fresh) if exact else _with_deletes(now, ledger.fresh))
+    new = ledger.new_rows(fresh, lambda carried: now.read(_with_deletes(then, carried)))
+    if new_delete_files:
+        shrunk = (task for task in now.tasks() if any(f.file_path in new_delete_files for f in task.delete_files))
         ledger.removed |= {task.file.file_path: task.file for task in shrunk}
         if any(operation(one) is Operation.REPLACE for one in commits):  # it may have folded those deletes in
             ledger.removed |= _gone(now, then)
@@ -111,13 +87,13 @@ def _with_deletes(version: "IcebergVersion", files: Files) -> Sequence[FileScanT
     return [task for task in version.tasks() if task.file.file_path in files]
 
 
-def _state(task: FileScanTask) -> tuple[str, frozenset[str]]:
+def state(task: FileScanTask) -> tuple[str, frozenset[str]]:
     return task.file.file_path, frozenset(file.file_path for file in task.delete_files)
 
 
 def _differing(tasks: Iterable[FileScanTask], others: Iterable[FileScanTask]) -> list[FileScanTask]:
-    known = set(map(_state, others))
-    return [task for task in tasks if _state(task) not in known]
+    known = set(map(state, others))
+    return [task for task in tasks if state(task) not in known]
 
 
 def _gone(now: "IcebergVersion", then: "IcebergVersion") -> Files:

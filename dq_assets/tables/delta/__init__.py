@@ -1,0 +1,1 @@
+"""Delta tables, which are watched and never written."""

@@ -1,0 +1,138 @@
+"""Data files of a Delta table as a relation. The log holds their partition values and their columns' names."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from sqlglot import exp
+
+from dq_assets.model import sql
+from dq_assets.model.relation import FILE_COLUMN, Frame, ParquetFiles, Relation, Stream, empty, leaf
+from dq_assets.model.types import find_field, sql_type, storable, storable_schema
+from dq_assets.tables.delta.storage import Storage
+from dq_assets.tables.iceberg.files import local_path
+
+
+@dataclass(frozen=True)
+class DataFile:
+    location: str
+    # By the columns' stored names.
+    partition: Mapping[str, Any]
+    rows: int | None
+    # Under a deletion vector, which rows are still there. Those past its end are.
+    kept: Callable[[], pa.Array] | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one version's columns lie in files."""
+
+    table: str
+    storage: Storage
+    # With the log's metadata on each field.
+    fields: pa.Schema
+    partition_columns: Sequence[str]
+    maps_names: bool
+    _footers: dict[str, frozenset[str] | None] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return storable_schema(self.fields)
+
+    def stored_name(self, column: pa.Field) -> str:
+        return str(column.metadata[b"delta.columnMapping.physicalName"].decode() if self.maps_names else column.name)
+
+    @cached_property
+    def partition_fields(self) -> dict[str, pa.Field]:
+        return {self.stored_name(one): one for one in self.fields if one.name in self.partition_columns}
+
+    def read(self, files: Sequence[DataFile], origin: exp.Expr) -> Relation:
+        direct = [file for file in files if self._plain_columns(file) is not None]
+        indirect = [file for file in files if self._plain_columns(file) is None]
+        parts = [self._in_place(direct, origin)] if direct else []
+        if indirect:
+            stream = Stream(origin, self.schema, lambda: (batch for file in indirect for batch in self._batches(file)))
+            parts.append(Relation(self.table, leaf(stream), self.schema))
+        rows = parts[0].union(parts[1]) if len(parts) == 2 else parts[0] if parts else empty(self.table, self.schema)
+        return rows.shown_as(origin)
+
+    def _plain_columns(self, file: DataFile) -> frozenset[str] | None:
+        """The stored names of the columns that it has, if an engine that reads it by name gets exactly its rows."""
+        if file.kept or not local_path(file.location):
+            return None
+        if file.location not in self._footers:
+            footer = pq.read_schema(file.location)
+            found = [(one, find_field(footer, self.stored_name(one))) for one in self.fields]
+            # Spark's INT96 timestamps have no zone, and an engine would take them for local time.
+            plain = all(storable(one.type) == storable(stored.type) for one, stored in found if stored)
+            names = frozenset(self.stored_name(one) for one, stored in found if stored)
+            self._footers[file.location] = names if plain else None
+        return self._footers[file.location]
+
+    def _in_place(self, files: Sequence[DataFile], origin: exp.Expr) -> Relation:
+        present = frozenset().union(*(self._plain_columns(file) or () for file in files))
+        paths, divided_by = [file.location for file in files], self.partition_fields
+        stored = Relation("stored", leaf(ParquetFiles(origin, paths, None, bool(divided_by))), self.schema)
+
+        def of(alias: str, name: str) -> exp.Expr:
+            return exp.Column(this=sql.identifier(name), table=sql.identifier(alias))
+
+        def value(column: pa.Field) -> exp.Expr:
+            name = self.stored_name(column)
+            found = of("logged", name) if name in divided_by else of("stored", name) if name in present else exp.Null()
+            return sql.named(sql.cast(found, sql_type(storable(column.type))), column.name)
+
+        query = stored.select(*map(value, self.fields))
+        if divided_by:
+            values = {
+                name: pa.array([file.partition.get(name) for file in files], storable(column.type))
+                for name, column in divided_by.items()
+            }
+            frame = pa.table({FILE_COLUMN: paths, **values})
+            logged = Relation("logged", leaf(Frame(origin, frame)), frame.schema)
+            same_file = sql.compare(of("stored", FILE_COLUMN), exp.EQ, of("logged", FILE_COLUMN))
+            query = query.join(logged.aliased(), on=same_file, join_type="left")
+        return Relation(self.table, query, self.schema)
+
+    def _batches(self, file: DataFile) -> Iterator[pa.RecordBatch]:
+        with self.storage.errors(self.table), self.storage.open(file.location) as stream:
+            kept, start = file.kept() if file.kept else None, 0
+            parquet = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", pre_buffer=False)
+            for stored in parquet.iter_batches(use_threads=False):
+                rows = stored.to_struct_array()
+                columns = [
+                    pa.repeat(pa.scalar(file.partition.get(self.stored_name(one)), storable(one.type)), len(rows))
+                    if one.name in self.partition_columns
+                    else self._member(rows, one)
+                    for one in self.fields
+                ]
+                batch = pa.record_batch(columns, schema=self.schema)
+                if kept is not None:
+                    mask = kept[start : start + len(rows)]
+                    batch = batch.filter(pa.concat_arrays([mask, pa.repeat(True, len(rows) - len(mask))]))
+                start += len(rows)
+                yield batch
+
+    def _member(self, parent: pa.StructArray, wanted: pa.Field) -> pa.Array:
+        stored = find_field(parent.type, self.stored_name(wanted))
+        if stored is None:
+            return pa.nulls(len(parent), storable(wanted.type))
+        return self._as_type(pc.struct_field(parent, [parent.type.get_field_index(stored.name)]), wanted.type)
+
+    def _as_type(self, values: pa.Array, type_: pa.DataType) -> pa.Array:
+        """A cast, but one that finds the members of structs by their stored names."""
+        if "struct<" not in str(type_):
+            return values.cast(storable(type_))
+        nulls = values.is_null()
+        if pa.types.is_struct(type_):
+            members = [self._member(values, member) for member in type_]
+            return pa.StructArray.from_arrays(members, fields=list(storable(type_)), mask=nulls)
+        offsets = pa.array(values.offsets.to_numpy(), pa.int32())
+        if pa.types.is_map(type_):
+            keys, items = self._as_type(values.keys, type_.key_type), self._as_type(values.items, type_.item_type)
+            return pa.MapArray.from_arrays(offsets, keys, items, mask=nulls)
+        return pa.ListArray.from_arrays(offsets, self._as_type(values.values, type_.value_type), mask=nulls)

@@ -1,0 +1,116 @@
+"""Commits as the log records them. `deltalake` does not say which files a commit touched, or if it changed data."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from dq_assets.tables.delta.storage import Storage
+from dq_assets.tables.iceberg.listing import THREADS
+
+LOG_FOLDER = "_delta_log"
+_COMMIT = re.compile(r"\d{20}\.json")
+# As Spark and delta-rs spell them, once case and underscores are gone.
+_COPIED_ROWS = ("numcopiedrows", "numtargetrowscopied")
+
+
+def _folded(values: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {name.replace("_", "").lower(): value for name, value in (values or {}).items()}
+
+
+def file_key(path: str, deletion_vector: Mapping[str, Any] | None) -> str:
+    """The same file under another deletion vector holds other rows."""
+    vector = _folded(deletion_vector)
+    return f"{path} {vector['pathorinlinedv']} {vector.get('offset') or 0}" if vector else path
+
+
+@dataclass(frozen=True)
+class FileAction:
+    path: str
+    partition: Mapping[str, str | None]
+    rows: int | None
+    has_vector: bool
+
+
+@dataclass(frozen=True)
+class Commit:
+    at: datetime
+    operation: str
+    added: Mapping[str, FileAction]
+    removed: Mapping[str, FileAction]
+    changes_data: bool
+    # Whether its rows take the place of all others, so that none of them was carried over.
+    replaces: bool
+    copied_rows: int
+
+    @property
+    def loaded_rows(self) -> int | None:
+        """The rows that it inserted or updated. None if it has some and its writer did not count them."""
+        if not self.changes_data or self.operation in ("DELETE", "RESTORE"):
+            return 0
+        counts = [file.rows for file in self.added.values() if not file.has_vector]
+        return None if None in counts else max(sum(filter(None, counts)) - self.copied_rows, 0)
+
+
+def _files(actions: Sequence[Mapping[str, Any]]) -> dict[str, FileAction]:
+    return {
+        file_key(action["path"], action.get("deletionVector")): FileAction(
+            action["path"],
+            action.get("partitionValues") or {},
+            json.loads(action.get("stats") or "{}").get("numRecords"),
+            bool(action.get("deletionVector")),
+        )
+        for action in actions
+    }
+
+
+class Log:
+    def __init__(self, storage: Storage, table: str) -> None:
+        self._storage, self._folder = storage, f"{table}/{LOG_FOLDER}"
+        self._commits: dict[int, Commit] = {}
+
+    def versions(self) -> list[int]:
+        """Those whose commits have not been cleaned up, oldest first."""
+        return sorted(int(name[:20]) for name in self._storage.names(self._folder) if _COMMIT.fullmatch(name))
+
+    def stamp(self) -> str:
+        """With the time and size, because a table that is made again counts from 0 again."""
+        if not (versions := self.versions()):
+            return ""
+        newest = self._storage.info(self._location(versions[-1]))
+        return f"{versions[-1]}:{newest.mtime_ns}:{newest.size}"
+
+    def commits(self, versions: Sequence[int]) -> list[Commit]:
+        unread = [version for version in versions if version not in self._commits]
+        with ThreadPoolExecutor(THREADS) as pool:
+            self._commits.update(zip(unread, pool.map(self._read, unread), strict=True))
+        return [self._commits[version] for version in versions]
+
+    def _location(self, version: int) -> str:
+        return f"{self._folder}/{version:020}.json"
+
+    def _read(self, version: int) -> Commit:
+        with self._storage.open(self._location(version)) as file:
+            actions = [json.loads(line) for line in file.read().splitlines() if line.strip()]
+        adds, removes, infos = (
+            [one[kind] for one in actions if one.get(kind)] for kind in ("add", "remove", "commitInfo")
+        )
+        info = infos[0] if infos else {}
+        operation, parameters = str(info.get("operation", "")), info.get("operationParameters") or {}
+        overwrites = parameters.get("mode") == "Overwrite" or "REPLACE TABLE" in operation
+        metrics = _folded(info.get("operationMetrics"))
+        milliseconds = info.get("inCommitTimestamp") or info.get("timestamp")
+        return Commit(
+            datetime.fromtimestamp(milliseconds / 1000, UTC)
+            if milliseconds
+            else self._storage.info(self._location(version)).mtime,
+            operation,
+            _files(adds),
+            _files(removes),
+            changes_data=any(action.get("dataChange", True) for action in adds + removes),
+            replaces=bool(removes) and overwrites and parameters.get("predicate") in (None, "[]"),
+            copied_rows=sum(int(metrics.get(name) or 0) for name in _COPIED_ROWS),
+        )

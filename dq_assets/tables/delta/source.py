@@ -1,0 +1,150 @@
+"""A folder of Delta tables as a source. Copies of quarantined rows go to an Iceberg catalog, never into the folder."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
+
+from deltalake.exceptions import DeltaError
+
+from dq_assets.engines.base import Engine
+from dq_assets.model.errors import DataError
+from dq_assets.model.masking import without_secrets
+from dq_assets.model.relation import Relation
+from dq_assets.model.table import QUARANTINE_SUFFIX
+from dq_assets.tables.base import Source, TableVersion, Write
+from dq_assets.tables.delta.log import LOG_FOLDER, Log
+from dq_assets.tables.delta.storage import Storage
+from dq_assets.tables.delta.version import DeltaVersion
+from dq_assets.tables.iceberg.files import local_path
+from dq_assets.tables.iceberg.listing import stamps_by_loading
+from dq_assets.tables.registry import SourceRequest, local_lake, open_source
+
+MAX_DEPTH = 3
+QUARANTINE_OPTION = "quarantine."
+
+
+def _name_of(folder: str) -> str:
+    """Spark keeps a database in a folder NAME.db."""
+    return folder.removesuffix(".db")
+
+
+def _is_quarantine(table: str) -> bool:
+    return table.lower().endswith(QUARANTINE_SUFFIX)
+
+
+def _read_only(table: str) -> DataError:
+    return DataError(
+        f"{table} is in a delta source, which is watched and never written; publish it to an iceberg or duckdb source"
+    )
+
+
+class DeltaSource:
+    def __init__(self, request: SourceRequest) -> None:
+        options = dict(request.options)
+        path = options.pop("path")
+        local = local_path(unquote(path) if path.startswith("file:") else path)
+        self._root = str((request.root / Path(local).expanduser()).resolve()) if local else path.rstrip("/")
+        self._request, self._subject = request, f'source "{request.name}"'
+        own = [key for key in options if key.startswith(QUARANTINE_OPTION)]
+        self._quarantine_options = {key.removeprefix(QUARANTINE_OPTION): options.pop(key) for key in own}
+        self._quarantine_folder = request.state / "delta" / request.name
+        self._storage = Storage(options)
+
+    def require_folder(self) -> None:
+        """Or every table would seem to have vanished."""
+        shown = without_secrets(self._root)
+        if local_path(self._root) and not Path(self._root).is_dir():
+            raise DataError(f"{self._subject}: {shown} is not a folder; correct its path in dq.yaml")
+        with self._storage.errors(self._subject):
+            if LOG_FOLDER in self._storage.folders(self._root):
+                raise DataError(f"{self._subject}: {shown} is itself a Delta table; give the folder above it as path")
+
+    def table_names(self) -> list[str]:
+        self.require_folder()
+        with self._storage.errors(self._subject):
+            return list(self._tables_in(self._root, ()))
+
+    def _tables_in(self, location: str, parts: tuple[str, ...]) -> Iterator[str]:
+        if parts and Log(self._storage, location).versions():
+            yield ".".join(parts)
+            return
+        for folder in self._storage.folders(location) if len(parts) < MAX_DEPTH else ():
+            name = _name_of(folder)
+            if name and not name.startswith("_") and "." not in name and "=" not in name:
+                yield from self._tables_in(f"{location}/{folder}", (*parts, name))
+
+    def _find(self, table: str) -> tuple[str, str] | None:
+        """The table's location and its stamp. Names match without regard to case."""
+        parts = table.split(".")
+        if len(parts) > 1 and parts[0].lower() == self._request.name.lower():
+            del parts[0]
+        exact = "/".join([self._root, *parts])
+        if stamp := Log(self._storage, exact).stamp():
+            return exact, stamp
+        found = [self._root]
+        for part in parts:
+            inside = ((parent, folder) for parent in found for folder in self._storage.folders(parent))
+            found = [f"{parent}/{folder}" for parent, folder in inside if _name_of(folder).lower() == part.lower()]
+        return next(((one, stamp) for one in found if (stamp := Log(self._storage, one).stamp())), None)
+
+    def stamps(self, tables: Sequence[str], deadline: float | None = None) -> dict[str, str]:
+        self.require_folder()
+        return stamps_by_loading(tables, self._stamp, deadline)
+
+    def _stamp(self, table: str) -> str:
+        if _is_quarantine(table):
+            return self._quarantine.stamps([table])[table] if self._has_quarantine else ""
+        try:
+            with self._storage.errors(table):
+                found = self._find(table)
+        except DataError:
+            return "unreadable"  # its audit will say why
+        return found[1] if found else ""
+
+    def open(self, table: str, version: str | None = None) -> TableVersion | None:
+        if _is_quarantine(table):
+            return self._quarantine.open(table, version) if self._has_quarantine else None
+        with self._storage.errors(table):
+            if (found := self._find(table)) is None:
+                self.require_folder()
+                return None
+            try:
+                return DeltaVersion(table, self._storage, found[0], None if version is None else int(version))
+            except DeltaError:
+                if version is None:
+                    raise
+                raise DataError(f"{table} has no version {version}; its log may have been cleaned up") from None
+
+    @property
+    def _has_quarantine(self) -> bool:
+        return bool(self._quarantine_options) or self._quarantine_folder.is_dir()
+
+    @cached_property
+    def _quarantine(self) -> Source:
+        request = replace(self._request, options=self._quarantine_options)
+        if not self._quarantine_options:
+            self._quarantine_folder.mkdir(parents=True, exist_ok=True)
+            request = replace(request, root=self._quarantine_folder, options=local_lake("."))
+        return open_source("iceberg", request)
+
+    def _writable(self, table: str) -> Source:
+        if not _is_quarantine(table):
+            raise _read_only(table)
+        return self._quarantine
+
+    def commit(self, table: str, base: TableVersion | None, write: Write, engine: Engine) -> str:
+        return self._writable(table).commit(table, base, write, engine)
+
+    def restore(self, table: str, version: str | None) -> None:
+        self._writable(table).restore(table, version)
+
+    def stash(self, table: str, batch_id: str, rows: Relation, engine: Engine) -> str:
+        raise _read_only(table)
+
+    def unstash(self, table: str, address: str) -> Relation:
+        raise _read_only(table)
+
+    def drop_stash(self, table: str, address: str) -> None:
+        raise _read_only(table)

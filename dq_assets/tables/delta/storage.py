@@ -1,0 +1,81 @@
+"""Folders and files by their location, on a disk or in an object store."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+from deltalake.exceptions import DeltaProtocolError
+from deltalake.fs import DeltaStorageHandler
+from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
+
+from dq_assets.model.errors import DataError, DqError, UnsupportedTableError
+from dq_assets.model.masking import without_secrets
+from dq_assets.tables.iceberg.files import local_path
+
+_SECRET_OPTION = re.compile("key|secret|token|password|sas", re.IGNORECASE)
+_COLOURS = re.compile(r"\x1b\[[\d;]*m|↳")
+
+
+def file_location(table: str, logged: str) -> str:
+    """The log spells a path as a URL: below the table or, in a shallow clone, in full."""
+    path = unquote(logged)
+    return local_path(path) or path if re.match(r"\w+:/|/", logged) else f"{table}/{path}"
+
+
+class Storage:
+    def __init__(self, options: Mapping[str, str]) -> None:
+        self.options = dict(options)
+        self._buckets: dict[str, DeltaStorageHandler] = {}
+
+    def _split(self, location: str) -> tuple[FileSystem, str]:
+        if path := local_path(location):
+            return LocalFileSystem(), path
+        scheme, _, rest = location.partition("://")
+        name, _, key = rest.partition("/")
+        if (bucket := f"{scheme}://{name}") not in self._buckets:
+            self._buckets[bucket] = DeltaStorageHandler(bucket, self.options)
+        return self._buckets[bucket], key
+
+    def _entries(self, location: str) -> list[FileInfo]:
+        system, path = self._split(location)
+        selector = FileSelector(path, allow_not_found=True)
+        remote = isinstance(system, DeltaStorageHandler)
+        return list(system.get_file_info_selector(selector) if remote else system.get_file_info(selector))
+
+    def folders(self, location: str) -> list[str]:
+        return sorted(entry.base_name for entry in self._entries(location) if entry.type == FileType.Directory)
+
+    def names(self, location: str) -> list[str]:
+        """Empty if there is no such folder."""
+        if path := local_path(location):  # ten times faster than asking after each entry
+            return os.listdir(path) if Path(path).is_dir() else []  # noqa: PTH208
+        return [entry.base_name for entry in self._entries(location)]
+
+    def info(self, location: str) -> FileInfo:
+        system, path = self._split(location)
+        return system.get_file_info([path])[0]
+
+    def exists(self, location: str) -> bool:
+        return bool(self.info(location).type == FileType.File)
+
+    def open(self, location: str) -> pa.NativeFile:
+        system, path = self._split(location)
+        return system.open_input_file(path)
+
+    @contextmanager
+    def errors(self, subject: str) -> Iterator[None]:
+        """One kind of error, on one line. A store may quote the key that it refused."""
+        try:
+            yield
+        except DqError:
+            raise
+        except Exception as error:
+            cause = without_secrets(" ".join(_COLOURS.sub("", str(error)).split()))
+            for option, value in self.options.items():
+                cause = cause.replace(value, "***") if value and _SECRET_OPTION.search(option) else cause
+            kind = UnsupportedTableError if isinstance(error, DeltaProtocolError) else DataError
+            raise kind(f"{subject}: Delta failed with {type(error).__name__}: {cause[:600]}") from None

@@ -1,0 +1,212 @@
+"""A Delta table at one version."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError
+from sqlglot import exp
+
+from dq_assets.engines.base import Engine
+from dq_assets.model import sql
+from dq_assets.model.errors import DataError, UnsupportedTableError
+from dq_assets.model.partition import Partitioning
+from dq_assets.model.relation import ColumnStatistics, Relation, empty
+from dq_assets.model.table import TableSpec
+from dq_assets.tables.base import Changes, Load, Span
+from dq_assets.tables.delta import changes
+from dq_assets.tables.delta.files import DataFile, Layout
+from dq_assets.tables.delta.log import Commit, FileAction, Log, file_key
+from dq_assets.tables.delta.statistics import LogStatistics, logged, recorded
+from dq_assets.tables.delta.storage import Storage, file_location
+from dq_assets.tables.iceberg.files import local_path
+
+# Each is a file to fetch, and a rhythm is learned from fewer.
+REMEMBERED_COMMITS = 500
+_READER_FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
+
+
+class DeltaVersion:
+    def __init__(self, name: str, storage: Storage, location: str, number: int | None = None) -> None:
+        self.name, self._storage, self._location = name, storage, location
+        self._table = DeltaTable(location, number, storage.options)
+        self.number, self.log = self._table.version(), Log(storage, location)
+        metadata = self._table.metadata()
+        self.version, self._id = str(self.number), str(metadata.id)
+        self.bookmark = f"{self._id}:{self.number}"
+        self.properties: Mapping[str, str] = metadata.configuration
+        self.partition_columns = list(metadata.partition_columns)
+        self._mapping = self.properties.get("delta.columnMapping.mode", "none").lower()
+        fields = pa.schema(self._table.schema().to_arrow())
+        self.layout = Layout(name, storage, fields, self.partition_columns, self._mapping != "none")
+        self.schema = self.layout.schema
+        self._logged: dict[str, dict[str, ColumnStatistics]] = {}
+
+    def earlier(self, number: int) -> "DeltaVersion | None":
+        try:
+            return DeltaVersion(self.name, self._storage, self._location, number)
+        except DeltaError:
+            return None
+
+    @property
+    def partitioning(self) -> Partitioning | None:
+        dates = (name for name in self.partition_columns if pa.types.is_date(self.schema.field(name).type))
+        return next((Partitioning(column=name, grain="day") for name in dates), None)
+
+    def require_readable(self) -> None:
+        unknown = sorted(set(self._table.protocol().reader_features or ()) - _READER_FEATURES)
+        if self._mapping not in ("none", "name"):
+            unknown.append(f"column mapping by {self._mapping}")
+        if unknown:
+            raise UnsupportedTableError(
+                f"{self.name} uses Delta's {', '.join(unknown)}, which cannot be read here; "
+                "watch it through a trino or spark source, or leave it out with exclude in dq.yaml"
+            )
+
+    @cached_property
+    def _actions(self) -> pa.Table:
+        self.require_readable()
+        with self._storage.errors(self.name):
+            return pa.table(self._table.get_add_actions())
+
+    @cached_property
+    def files(self) -> dict[str, DataFile]:
+        """By the keys that the log's commits give them."""
+        actions = self._actions
+        if not len(actions):
+            return {}
+        values = {
+            stored: recorded(actions, "partition", column.name)
+            for stored, column in self.layout.partition_fields.items()
+        }
+        has_vectors = "deletion_vector" in actions.column_names
+        vectors = actions["deletion_vector"].to_pylist() if has_vectors else [None] * len(actions)
+        paths, counts = actions["path"].to_pylist(), actions["num_records"].to_pylist()
+        files = {}
+        for position, (path, rows, vector) in enumerate(zip(paths, counts, vectors, strict=True)):
+            location = file_location(self._location, path)
+            partition = {name: column[position] for name, column in values.items()}
+            files[file_key(path, vector)] = DataFile(
+                location, partition, rows, partial(self._kept, location) if vector else None
+            )
+        return files
+
+    @cached_property
+    def _masks(self) -> dict[str, pa.Array]:
+        vectors = pa.table(self._table.deletion_vectors())
+        locations = [unquote(url) for url in vectors["filepath"].to_pylist()]
+        masks = zip(locations, vectors["selection_vector"], strict=True)
+        return {local_path(location) or location: mask.values for location, mask in masks}
+
+    def _kept(self, location: str) -> pa.Array:
+        return self._masks[location]
+
+    def compacted(self, action: FileAction) -> DataFile:
+        """A file that an earlier commit added and that this version no longer lists."""
+        fields = self.layout.partition_fields
+        values = {name: _partition_value(action.partition.get(name), one.type) for name, one in fields.items()}
+        return DataFile(file_location(self._location, action.path), values, action.rows)
+
+    def can_read(self, files: Iterable[DataFile]) -> bool:
+        listed = {file.location for file in self.files.values()}
+        return all(file.location in listed or self._storage.exists(file.location) for file in files)
+
+    def _statistics_of(self, file: DataFile, column: str) -> ColumnStatistics:
+        if column not in self._logged:
+            files = list(self.files.values())
+            known = logged(self._actions, files, self.layout, column)
+            self._logged[column] = {one.location: its for one, its in zip(files, known, strict=True)}
+        return self._logged[column].get(file.location, ColumnStatistics())
+
+    @property
+    def origin(self) -> exp.Expr:
+        table = sql.table(self.name)
+        table.set("when", exp.HistoricalData(this="AT", kind="VERSION", expression=sql.literal(self.number)))
+        return table
+
+    def read(self, files: Iterable[DataFile], origin: exp.Expr | None = None) -> Relation:
+        chosen = list(files)
+        with self._storage.errors(self.name):
+            rows = self.layout.read(chosen, origin or self.origin)
+        exact = all(file.rows is not None and file.kept is None for file in chosen)
+        return replace(rows, statistics=LogStatistics(chosen, self.layout, self._statistics_of) if exact else None)
+
+    def rows(self, span: Span | None = None) -> Relation:
+        if span is None:
+            return self.read(self.files.values())
+        if not span.partitions:
+            return self.read([])
+        shape = empty(self.name, self.schema)
+        column, inside = span.partitioning.column_of(shape), span.contains(shape)
+        if column.name not in self.schema.names:
+            return self.rows().filter(inside)
+        low, high = span.bounds(column.type)
+        files, within = [], True
+        # Partitions begin on whole milliseconds, so the log's shortened timestamps fall in the right ones.
+        for file in self.files.values():
+            known = self._statistics_of(file, column.name)
+            bounded = known.min is not None and known.max is not None
+            if not bounded or (known.min < high and low <= known.max):
+                files.append(file)
+                holder = span.holder(known.min) if bounded and known.nulls == 0 else None
+                within = within and holder is not None and known.max < holder.bounds(column.type)[1]
+        if within:
+            return self.read(files, sql.select(source=self.origin, where=inside))
+        return self.read(files).filter(inside)
+
+    def newest_rows(self, most: int) -> Relation | None:
+        if sum(file.rows or 0 for file in self.files.values()) <= most:
+            return None
+        written = dict(zip(self.files, self._actions["modification_time"].to_pylist(), strict=True))
+        files = [self.files[key] for key in sorted(written, key=written.__getitem__, reverse=True)]
+        totals = accumulate((file.rows or 0 for file in files), initial=0)
+        return self.read(file for file, before in zip(files, totals, strict=False) if before < most)
+
+    def _number_of(self, bookmark: str) -> int | None:
+        """None if it is of another table that had this name."""
+        table_id, _, number = bookmark.rpartition(":")
+        return int(number) if table_id == self._id and int(number) <= self.number else None
+
+    def changes_since(self, bookmark: str, table: TableSpec, engine: Engine) -> Changes:
+        number = self._number_of(bookmark)
+        if number is None:
+            return changes.everything(self, "the table was replaced")
+        with self._storage.errors(self.name):
+            return changes.changes_since(self, number)
+
+    def _commits(self, after: int | None = None) -> list[Commit]:
+        with self._storage.errors(self.name):
+            versions = [one for one in self.log.versions() if one <= self.number]
+            return self.log.commits(
+                versions[-REMEMBERED_COMMITS:] if after is None else [one for one in versions if one > after]
+            )
+
+    def loads(self, since: str | None = None) -> list[Load]:
+        commits = self._commits(self._number_of(since) if since else None)
+        return [Load(commit.at, rows, commit.replaces) for commit in commits if (rows := commit.loaded_rows)]
+
+    def commit_times(self) -> list[datetime]:
+        return [commit.at for commit in self._commits() if commit.loaded_rows != 0]
+
+    def written_by(self, batch_id: str) -> Relation:
+        raise DataError(f"{self.name} is a Delta table now, and batch {batch_id} was not written to it")
+
+    def commit_of(self, batch_id: str) -> str | None:
+        return None
+
+    def foreign_commits_since(self, version: str) -> int:
+        return sum(commit.changes_data for commit in self._commits(int(version)))
+
+
+def _partition_value(text: str | None, type_: pa.DataType) -> Any:
+    if not text:  # the protocol reads empty text as NULL
+        return None
+    if pa.types.is_timestamp(type_):  # one without an offset is in UTC
+        return pa.scalar(datetime.fromisoformat(text), type_).as_py()
+    return pa.scalar(text).cast(type_).as_py()
