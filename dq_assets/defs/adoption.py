@@ -45,7 +45,7 @@ def _in_a_source(workspace: Workspace, asset: UserAsset) -> str | None:
     database, _, rest = table_name(asset.table_name).partition(".") if asset.table_name else ("", "", "")
     for name in workspace.settings.source_names if "." in rest else ():
         # DuckDB names a database after its file.
-        path = source.path if (source := workspace.settings.sources.get(name)) else None
+        path = source.path if (source := workspace.settings.sources.get(name)) and source.type == "duckdb" else None
         if database.lower() in (name.lower(), Path(path or name).stem.lower()):
             return f"{name}.{rest}"
     return None

@@ -1,5 +1,6 @@
 """Reaches an Iceberg catalog from a source's settings."""
 
+import os
 from pathlib import Path
 
 from sqlalchemy import make_url
@@ -11,8 +12,11 @@ from dq_assets.tables.registry import SourceRequest
 
 def connect(request: SourceRequest) -> IcebergSource:
     properties = {key: _anchored(request.root, key, value) for key, value in request.options.items()}
+    if "s3.endpoint" in properties and "client.region" not in properties:
+        # With no region, PyIceberg would ask AWS about a bucket that is not there.
+        properties.setdefault("s3.region", os.environ.get("AWS_REGION") or "us-east-1")
     if not request.look_only:
-        return IcebergSource(request.name, properties)
+        return IcebergSource(request.name, properties, read_in_place=request.engine.name == "trino")
     uri = properties.get("uri", "")
     if uri.startswith("sqlite:") and not Path(make_url(uri).database or "").is_file():
         raise DataError(f'source "{request.name}" has no catalog here')
