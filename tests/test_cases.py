@@ -17,7 +17,7 @@ CASES = [
 ]
 
 
-def run(case, folder, as_files):
+def run(case, folder, as_files, engine):
     data = {}
     for name, query in case["tables"].items():
         data[name] = str(folder / f"{name}.parquet") if as_files else duckdb.sql(query).to_arrow_table()
@@ -27,19 +27,23 @@ def run(case, folder, as_files):
         (folder / name).write_text(text, encoding="utf-8")
     now = datetime.fromisoformat(case["now"]) if "now" in case else None
     partition = date.fromisoformat(case["partition"]) if "partition" in case else None
-    return dq_assets.check(folder / "rules.yaml", data, partition, now)
+    return dq_assets.check(folder / "rules.yaml", data, partition, now, engine)
 
 
 # Files have statistics and frames have none, so the two take different paths through the planner.
 @pytest.mark.parametrize("as_files", [True, False], ids=["parquet", "arrow"])
 @pytest.mark.parametrize("case", CASES)
 def test_case(case, as_files, tmp_path):
+    verify(case, tmp_path, as_files)
+
+
+def verify(case, folder, as_files, engine="duckdb"):
     if "refused" in case:
         with pytest.raises(dq_assets.RuleError) as refusal:
-            run(case, tmp_path, as_files)
+            run(case, folder, as_files, engine)
         assert [part for part in case["refused"] if part not in str(refusal.value)] == [], str(refusal.value)
         return
-    text = json.dumps(run(case, tmp_path, as_files).to_dict(), allow_nan=False, ensure_ascii=False)
+    text = json.dumps(run(case, folder, as_files, engine).to_dict(), allow_nan=False, ensure_ascii=False)
     results = json.loads(text)["results"]
     assert [value for value in case.get("never_shown", []) if value in text] == []
     assert [value for value in case.get("shown", []) if value not in text] == [], text

@@ -1,7 +1,8 @@
 """Rows that an engine can read, described but not loaded."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import count
 from typing import Any, Protocol, Self
 
@@ -73,12 +74,30 @@ def fresh_name() -> str:
     return f"_dq_{next(_numbers)}"
 
 
+@dataclass(frozen=True)
+class Served:
+    """Rows as a query server knows them."""
+
+    server: str
+    catalog: str
+    namespace: str
+    table: str
+    schema: pa.Schema
+    # One for each column of the schema.
+    values: Sequence[exp.Expr]
+    snapshot: int | None = None
+    # None stands for all of them.
+    files: Sequence[str] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Input(Attachment):
     """A leaf of a SQL tree."""
 
     # How a person would name these rows in a query of their own.
     origin: exp.Expr
+    # For an engine that can read the table itself. Finding out may cost a look at the catalog.
+    served: Callable[[], Served | None] | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +111,11 @@ class ParquetFiles(Input):
 @dataclass(frozen=True, eq=False)
 class Frame(Input):
     table: pa.Table
+
+
+@dataclass(frozen=True, eq=False)
+class SparkFrame(Input):
+    frame: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,6 +230,11 @@ class Relation:
     def shown_as(self, origin: exp.Expr) -> "Relation":
         return replace(self, tree=leaf(Derived(origin, self.select())))
 
+    def served_as(self, served: Callable[[], Served | None]) -> "Relation":
+        source = attachment(self.tree)
+        assert isinstance(source, Input)
+        return replace(self, tree=leaf(replace(source, served=cache(served))))
+
     def column(self, name: str) -> Column:
         """A column really named `geo.zip` wins over the field `zip` of a struct `geo`."""
         path = _path(self.schema, name)
@@ -240,6 +269,15 @@ def aliased(tree: exp.Expr, alias: str) -> exp.Expr:
     table = tree.copy()
     table.set("alias", exp.TableAlias(this=sql.identifier(alias)))
     return table
+
+
+def inputs(query: exp.Expr) -> Iterator[Input]:
+    """The leaves, and those that they are derived from."""
+    for table in query.find_all(exp.Table):
+        if isinstance(source := attachment(table), Input):
+            yield source
+            if isinstance(source, Derived):
+                yield from inputs(source.query)
 
 
 def as_written(tree: exp.Expr) -> exp.Expr:

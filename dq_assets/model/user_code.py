@@ -63,6 +63,11 @@ def _from_file(folder: Path, module: str, path: Path, modified: int) -> ModuleTy
     return loaded
 
 
+def modules_from_files() -> list[ModuleType]:
+    """Those loaded from beside the rules, which no other process can import by name."""
+    return [module for name, module in list(sys.modules.items()) if name.rpartition(".")[2].startswith("_dq_")]
+
+
 def _read(given: Any, info: ValidationInfo) -> UserCode:
     if isinstance(given, UserCode):
         return given

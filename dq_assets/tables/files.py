@@ -4,6 +4,8 @@ import glob
 import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,18 @@ from sqlglot import exp
 
 from dq_assets.checks.schema import Schema
 from dq_assets.checks.text import ForbiddenPattern, Length, Matches
+from dq_assets.engines import open_engine
 from dq_assets.engines.base import Engine
+from dq_assets.engines.duckdb import DuckDBEngine
 from dq_assets.engines.footers import FooterStatistics
 from dq_assets.model import sql
 from dq_assets.model.declared import DeclaredType
 from dq_assets.model.errors import DataError
-from dq_assets.model.relation import ParquetFiles, Relation, leaf
+from dq_assets.model.relation import ParquetFiles, Relation, Stream, leaf
 from dq_assets.model.table import Rule
 from dq_assets.model.values import listing
 from dq_assets.tables.csv_files import read_csv
-from dq_assets.tables.frames import open_frame
+from dq_assets.tables.frames import is_spark, open_frame, open_spark_frame
 from dq_assets.tables.json_files import read_json
 from dq_assets.tables.text_types import AS_TYPED, Declaration, Declarations, Misfit, with_types
 
@@ -65,8 +69,11 @@ def open_data(
     engine: Engine,
     declared: Declarations | None = None,
     on_misfit: Callable[[Misfit], None] = _refuse,
+    zone: tzinfo = UTC,
 ) -> Relation:
     """`data` is a path, a folder, a glob or a frame. Text files are read as the `declared` types."""
+    if is_spark(data):
+        return open_spark_frame(name, data, engine)
     if not is_path(data):
         return open_frame(name, data)
     pattern, paths = _find(name, Path(data).expanduser())
@@ -75,11 +82,21 @@ def open_data(
         raise DataError(f"{pattern}, given for {name}, matches {' and '.join(formats)} files; narrow it to one format")
     if formats == ["Parquet"]:
         return _open_parquet(name, pattern, paths, engine)
-    text = (read_csv if formats == ["CSV"] else read_json)(name, paths, engine)
-    rows, misfits = with_types(text, declared or {}, engine)
-    for misfit in misfits:
-        on_misfit(misfit)
-    return rows
+
+    def parsed(parser: Engine) -> Relation:
+        text = (read_csv if formats == ["CSV"] else read_json)(name, paths, parser)
+        rows, misfits = with_types(text, declared or {}, parser)
+        for misfit in misfits:
+            on_misfit(misfit)
+        return rows
+
+    if isinstance(engine, DuckDBEngine):
+        return parsed(engine)
+    # One parser for every engine, so that a file means the same on each.
+    with open_engine("duckdb", zone) as parser:
+        rows = parsed(parser)
+        handed = Stream(rows.select(), parser.describe(rows.select()), lambda: parser.stream(rows.select()))
+        return replace(engine.materialize(name, sql.select(source=leaf(handed))), schema=rows.schema)
 
 
 def _suffix(path: str) -> str:

@@ -1,17 +1,31 @@
-"""Arrow and pandas frames as relations."""
+"""Arrow, pandas and Spark frames as relations."""
 
 from collections import Counter
 from typing import Any
 
 import pyarrow as pa
 
+from dq_assets.engines.base import Engine
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
-from dq_assets.model.relation import Frame, Relation, leaf
+from dq_assets.model.relation import Frame, Relation, SparkFrame, leaf
 
 
 def is_pandas(data: object) -> bool:
-    return any(base.__module__.startswith("pandas") and base.__name__ == "DataFrame" for base in type(data).__mro__)
+    return _is_frame_of("pandas", data)
+
+
+def is_spark(data: object) -> bool:
+    return _is_frame_of("pyspark.sql", data)
+
+
+def _is_frame_of(package: str, data: object) -> bool:
+    return any(base.__module__.startswith(package) and base.__name__ == "DataFrame" for base in type(data).__mro__)
+
+
+def open_spark_frame(name: str, data: Any, engine: Engine) -> Relation:
+    """It is evaluated here and never again, since a second evaluation could give other rows."""
+    return engine.materialize(name, sql.select(source=leaf(SparkFrame(sql.table(name), data))))
 
 
 def open_frame(name: str, data: Any) -> Relation:
@@ -30,7 +44,9 @@ def require_distinct_names(table: str, names: list[str]) -> None:
 def _to_arrow(name: str, data: Any) -> pa.Table:
     if not is_pandas(data):
         if not hasattr(data, "__arrow_c_stream__") and not isinstance(data, pa.RecordBatch):
-            raise DataError(f"the data for {name} is a {type(data).__name__}; give a path, or an Arrow or pandas frame")
+            raise DataError(
+                f"the data for {name} is a {type(data).__name__}; give a path, or an Arrow, pandas or Spark frame"
+            )
         return data if isinstance(data, pa.Table) else pa.table(data)
     require_distinct_names(name, [str(column) for column in data.columns])
     # A named index is data; an unnamed one is just row numbers.

@@ -18,12 +18,17 @@ integers = st.none() | small | small | st.sampled_from([-(2**63), 2**63 - 1])
 floats = st.none() | st.sampled_from([0.5, -1.0, 2.0, math.nan, math.inf])
 rows = st.lists(st.fixed_dictionaries({"a": integers, "b": st.none() | small, "f": floats}), max_size=10)
 bounds = st.integers(-8, 12).map(lambda half: Decimal(half) / 2)
+awkward_cases = st.tuples(rows, st.lists(st.none() | small, max_size=8), bounds, *[st.booleans()] * 3)
 SCHEMA = pa.schema({"a": pa.int64(), "b": pa.int8(), "f": pa.float64()})
 
 
-@given(rows, st.lists(st.none() | small, max_size=8), bounds, st.booleans(), st.booleans(), st.booleans())
-def test_results_equal_a_plain_reading(tmp_path_factory, rows, parents, bound, statistics, filtered, nulls_fail):
-    folder = tmp_path_factory.mktemp("data")
+@given(awkward_cases)
+def test_results_equal_a_plain_reading(tmp_path_factory, case):
+    compare_with_plain_reading(case, tmp_path_factory.mktemp("data"))
+
+
+def compare_with_plain_reading(case, folder, engine="duckdb"):
+    rows, parents, bound, statistics, filtered, nulls_fail = case
     tables = {"t": pa.Table.from_pylist(rows, SCHEMA), "p": pa.table({"b": pa.array(parents, pa.int64())})}
     for name, table in tables.items():
         pq.write_table(table, folder / name, row_group_size=3, write_statistics=statistics)
@@ -47,7 +52,7 @@ def test_results_equal_a_plain_reading(tmp_path_factory, rows, parents, bound, s
     options = ", where: b > 0" * filtered + ", nulls: fail" * nulls_fail
     checks = "".join(f"  - {{{check}{options}}}\n" for check in readings)
     (folder / "t.yaml").write_text(f"table: t\nchecks:\n{checks}  - aggregate: {{metric: MAX(a), min: 0}}")
-    *results, greatest = dq_assets.check(folder / "t.yaml", {name: folder / name for name in tables})
+    *results, greatest = dq_assets.check(folder / "t.yaml", {name: folder / name for name in tables}, engine=engine)
     for result, reading in zip(results, readings.values(), strict=True):
         verdicts = [True if verdict is None and nulls_fail else verdict for verdict in map(reading, scoped)]
         expected = (verdicts.count(True), len(verdicts) - verdicts.count(None))

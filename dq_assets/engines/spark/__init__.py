@@ -1,0 +1,15 @@
+"""Spark as the engine. Nothing here starts a JVM before the first query."""
+
+from datetime import tzinfo
+from importlib.util import find_spec
+
+from dq_assets.engines.base import Engine, EngineChoice
+from dq_assets.model.errors import missing_extra
+
+
+def connect(choice: EngineChoice, zone: tzinfo, *, show_values: bool) -> Engine:
+    if find_spec("pyspark") is None:
+        raise missing_extra("the Spark engine", "spark")
+    from dq_assets.engines.spark.engine import SparkEngine
+
+    return SparkEngine(choice.options, zone, show_values)

@@ -1,0 +1,210 @@
+"""Runs SQL trees on Spark. Rows enter and leave as Parquet in a scratch folder, so none pile up in the driver."""
+
+import logging
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import tzinfo
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.logger import PySparkLogger
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import to_arrow_schema
+from sqlglot import exp
+from sqlglot.errors import UnsupportedError
+
+from dq_assets.engines.duckdb import STREAM_ROWS, DuckDBEngine
+from dq_assets.engines.footers import FooterStatistics
+from dq_assets.engines.spark import parquet
+from dq_assets.engines.spark.dialect import to_spark
+from dq_assets.engines.spark.errors import engine_error, first_line
+from dq_assets.engines.spark.functions import register
+from dq_assets.engines.spark.session import is_remote, open_session
+from dq_assets.model import sql
+from dq_assets.model.errors import DataError, DqError, EngineError
+from dq_assets.model.relation import (
+    Attachment,
+    Derived,
+    Frame,
+    Input,
+    ParquetFiles,
+    Relation,
+    RowFunction,
+    SparkFrame,
+    Stream,
+    attachment,
+    fresh_name,
+    leaf,
+)
+from dq_assets.model.types import storable, storable_schema
+
+
+class SparkEngine:
+    has_bitmaps = False
+
+    def __init__(self, options: Mapping[str, str], zone: tzinfo, show_values: bool) -> None:
+        self._options, self._zone, self._show_values = options, zone, show_values
+        self._attached: set[Attachment] = set()
+        self._resources = ExitStack()
+        self._lost: EngineError | None = None
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def run(self, query: exp.Expr) -> pa.Table:
+        with self._errors(query):
+            return self._frame(query).toArrow()
+
+    def stream(self, query: exp.Expr) -> Iterator[pa.RecordBatch]:
+        try:
+            with self._errors(query):
+                paths = self._write(self._frame(query))
+        except EngineError:
+            if self._lost is None:
+                raise
+            # A staged batch outlives Spark, and must still be set aside.
+            yield from self._local.stream(query)
+            return
+        for path in paths:
+            with pq.ParquetFile(path) as file:
+                yield from file.iter_batches(STREAM_ROWS)
+            Path(path).unlink()
+
+    def describe(self, query: exp.Expr) -> pa.Schema:
+        with self._errors(query):
+            return _schema(self._frame(query))
+
+    def materialize(self, name: str, query: exp.Expr) -> Relation:
+        with self._errors(query):
+            rows = self._frame(query)
+            paths = self._write(rows)
+            return Relation(name, leaf(ParquetFiles(query, paths)), _schema(rows), FooterStatistics(paths))
+
+    @cached_property
+    def _session(self) -> SparkSession:
+        try:
+            session = open_session(self._options, self._zone)
+        except Exception as error:  # no row has been read, so its words are safe to show
+            self._lost = EngineError(f"Spark could not be started: {first_line(error)}")
+            raise self._lost from None
+        if is_remote(session):
+            self._resources.callback(_release, session)
+        return session
+
+    @cached_property
+    def _local(self) -> DuckDBEngine:
+        return self._resources.enter_context(closing(DuckDBEngine(self._zone, self._show_values)))
+
+    @cached_property
+    def _folder(self) -> str:
+        return self._resources.enter_context(TemporaryDirectory(prefix="dq-", dir=self._options.get("scratch")))
+
+    def _scratch_path(self) -> Path:
+        return Path(self._folder, f"rows{fresh_name()}")
+
+    def _frame(self, query: exp.Expr) -> DataFrame:
+        for node in query.find_all(exp.Table, exp.Anonymous):
+            source = attachment(node)
+            if source is not None and source not in self._attached:
+                if isinstance(source, RowFunction):
+                    register(self._session, node.name, source)
+                else:
+                    self._rows_of(source).createOrReplaceTempView(node.name)
+                self._attached.add(source)
+        return self._session.sql(to_spark(query))
+
+    def _rows_of(self, source: Attachment) -> DataFrame:
+        match source:
+            case Derived():
+                return self._frame(source.query)
+            case SparkFrame():
+                # Written by its own session, under the settings that its author chose.
+                return parquet.read(self._session, self._write(source.frame), _schema(source.frame))
+            case ParquetFiles() if (schema := parquet.direct_schema(source)) is not None:
+                by_id = source.field_ids is not None
+                return parquet.read(self._session, source.paths, schema, by_id=by_id, with_file=source.with_file_column)
+            case Stream():
+                return self._staged(source.schema, source.batches())
+            case ParquetFiles() | Frame():
+                return self._converted(source)
+        raise EngineError(f"Spark cannot read {type(source).__name__}")
+
+    def _converted(self, source: Input) -> DataFrame:
+        """Spark lacks some types, such as UUID and unsigned integers, and cannot join files of different schemas."""
+        everything = sql.select(source=leaf(source))
+        return self._staged(self._local.describe(everything), self._local.stream(everything))
+
+    def _staged(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> DataFrame:
+        path, kept = str(self._scratch_path()), storable_schema(schema)
+        with pq.ParquetWriter(path, kept) as writer:
+            for batch in batches:
+                writer.write_batch(pa.record_batch(list(map(_as_kept, batch.columns, kept)), schema=kept))
+        return parquet.read(self._session, [path], kept)
+
+    def _write(self, rows: DataFrame) -> list[str]:
+        folder = self._scratch_path()
+        rows.write.parquet(parquet.location(folder))
+        # Spark writes a file even for no rows.
+        if not (paths := sorted(map(str, folder.glob("part-*.parquet")))):
+            raise EngineError(f"what Spark wrote is not in {folder}; set scratch to a folder that all machines share")
+        return paths
+
+    @contextmanager
+    def _errors(self, query: exp.Expr) -> Iterator[None]:
+        if self._lost:
+            raise self._lost
+        try:
+            with _quietly():
+                yield
+        except UnsupportedError as error:
+            raise EngineError(f"the SQL cannot run on Spark: {error}") from None
+        except DqError:
+            raise
+        except Exception as error:  # a JVM that has gone shows as almost any exception
+            if self._answers():
+                raise engine_error(error, query, show_values=self._show_values) from None
+            self._lost = self._lost or EngineError("Spark stopped while it was in use; see its log, and run again")
+            raise self._lost from None
+
+    def _answers(self) -> bool:
+        with suppress(Exception):
+            return self._session.range(1).count() == 1
+        return False
+
+
+def _schema(rows: DataFrame) -> pa.Schema:
+    fields = to_arrow_schema(rows.schema, timezone="UTC")
+    return pa.schema([(f.name, storable(f.type) if pa.types.is_nested(f.type) else f.type) for f in fields])
+
+
+def _as_kept(values: pa.Array, field: pa.Field) -> pa.Array:
+    try:
+        return values.cast(field.type)
+    except pa.ArrowException:  # its message would quote a value
+        raise DataError(
+            f'Spark cannot hold column "{field.name}", which is {values.type}, without loss; cast it to {field.type}'
+        ) from None
+
+
+def _release(session: SparkSession) -> None:
+    """Not `stop`, which would also end a local server that the user started."""
+    with suppress(Exception):  # the server drops an idle session by itself
+        session.client.release_session()
+        session.client.close()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """PySpark logs a failed query with the cell that it failed on, and warns about pandas, which is not used here."""
+    logger, refuse = PySparkLogger.getLogger("SQLQueryContextLogger"), logging.Filter("(nothing)")
+    logger.addFilter(refuse)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*pandas")
+            yield
+    finally:
+        logger.removeFilter(refuse)

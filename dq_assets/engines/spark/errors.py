@@ -1,0 +1,30 @@
+"""Spark's failures as one line, with no secret and by default no cell value."""
+
+import re
+
+from pyspark.errors import AnalysisException, PySparkException
+from sqlglot import exp
+
+from dq_assets.engines.error_text import masked_error
+from dq_assets.model.errors import DataError, EngineError
+from dq_assets.model.masking import without_secrets
+
+_FROM_A_PYTHON_RULE = re.compile(rf"^{re.escape(DataError.__module__)}\.DataError: (.*)", re.MULTILINE)
+_CONDITION = re.compile(r"\[([A-Z_]{5,}(?:\.[A-Z_]+)*)\] ")
+
+
+def first_line(error: Exception) -> str:
+    text = error.getMessage() if isinstance(error, PySparkException) else ""
+    return without_secrets(re.split(r" SQLSTATE: |\n", (text or str(error)).strip())[0][:1000])
+
+
+def engine_error(error: Exception, query: exp.Expr, *, show_values: bool) -> DataError:
+    if own := _FROM_A_PYTHON_RULE.search(str(error)):
+        return DataError(own[1])
+    message = first_line(error)
+    # Analysis comes before any row is read.
+    if show_values or isinstance(error, AnalysisException | FileNotFoundError | PermissionError):
+        return EngineError(f"Spark: {message}")
+    if named := _CONDITION.match(message):
+        return EngineError(f"Spark: {named[1]}: {masked_error(message[named.end() :].split('. ')[0], query, [])}")
+    return EngineError(f"Spark: {type(error).__name__}: {masked_error(message, query, [])}")

@@ -1,0 +1,65 @@
+"""Parquet files as Spark DataFrames."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame, SparkSession, functions, types
+from pyspark.sql.pandas.types import from_arrow_type
+
+from dq_assets.model.relation import FILE_COLUMN, ParquetFiles
+from dq_assets.model.types import storable
+
+
+def direct_schema(files: ParquetFiles) -> pa.Schema | None:
+    """The schema under which Spark reads these files exactly, if there is one."""
+    # Spark skips such files without a word, and Hadoop takes a colon for the end of a scheme.
+    if any(
+        Path(path).name.startswith(("_", ".")) or path.endswith("._COPYING_") or ":" in path for path in files.paths
+    ):
+        return None
+    schema = files.field_ids
+    if schema is None:
+        schema = pq.read_schema(files.paths[0])
+        if not all(pq.read_schema(path).equals(schema) for path in files.paths[1:]):
+            return None
+    distinct = len({name.lower() for name in schema.names}) == len(schema)
+    return schema if distinct and all(_is_native(field.type) for field in schema) else None
+
+
+def _is_native(type_: pa.DataType) -> bool:
+    if pa.types.is_nested(type_):
+        return all(_is_native(type_.field(number).type) for number in range(type_.num_fields))
+    return type_ in (storable(type_), pa.int8(), pa.int16(), pa.large_string(), pa.large_binary())
+
+
+def read(
+    session: SparkSession, paths: Sequence[str], schema: pa.Schema, *, by_id: bool = False, with_file: bool = False
+) -> DataFrame:
+    # Without the option, a folder named day=1 would become a column.
+    reader = session.read.schema(_struct(schema, by_id)).option("recursiveFileLookup", "true")
+    rows = reader.parquet(*(re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", location(path)) for path in paths))
+    if not with_file:
+        return rows
+    encoded = functions.regexp_replace("_metadata.file_path", "^file:/+", "/")
+    return rows.withColumn(FILE_COLUMN, functions.url_decode(functions.regexp_replace(encoded, r"\+", "%2B")))
+
+
+def location(path: str | Path) -> str:
+    """With its scheme, since a cluster's default file system is another one."""
+    return f"file://{Path(path).absolute()}"
+
+
+def _struct(fields: pa.Schema | pa.StructType, by_id: bool) -> types.StructType:
+    members = []
+    for field in fields:
+        type_ = _struct(field.type, by_id) if pa.types.is_struct(field.type) else _spark_type(field.type)
+        metadata = {"parquet.field.id": int(field.metadata[b"PARQUET:field_id"])} if by_id else None
+        members.append(types.StructField(field.name, type_, metadata=metadata))
+    return types.StructType(members)
+
+
+def _spark_type(type_: pa.DataType) -> types.DataType:
+    return from_arrow_type(type_ if pa.types.is_signed_integer(type_) else storable(type_), prefer_timestamp_ntz=True)
