@@ -53,14 +53,15 @@ def delete_positions(table, column, value, add=None, by_equality=False):
             break
     path = f"{table.location()}/data/{uuid4()}-deletes.parquet"
     positions = pa.table({"file_path": [task.file.file_path], "pos": [held.index(value)]})
-    pq.write_table(pa.table({column: [value]}) if by_equality else positions, path.removeprefix("file://"))
+    equal = pa.table({column: [value]}, pa.schema([table.schema().as_arrow().field(column)]))
+    pq.write_table(equal if by_equality else positions, path.removeprefix("file://"))
     deletes = DataFile.from_args(
         content=DataFileContent.EQUALITY_DELETES if by_equality else DataFileContent.POSITION_DELETES,
         file_path=path,
         file_format=FileFormat.PARQUET,
         partition=task.file.partition,
         record_count=1,
-        file_size_in_bytes=1,
+        file_size_in_bytes=len(table.io.new_input(path)),
         equality_ids=[1] if by_equality else None,
     )
 

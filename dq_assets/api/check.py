@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, get_args
 
@@ -19,6 +19,7 @@ from dq_assets.model.relation import Relation
 from dq_assets.model.result import Report, Result, Status
 from dq_assets.model.table import Rule, Stage, TableSpec
 from dq_assets.tables.files import declarations, declared_types, open_data
+from dq_assets.tables.frames import is_spark
 from dq_assets.tables.text_types import Misfit
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ def check(
     """Run the written rules, with their tier's severities and no default checks. Nothing is stored.
 
     `data` maps table names to a path, a glob or a frame; without it, the project's own tables are read.
+    Rules that read a Spark DataFrame run on Spark, whatever `engine` says.
     With `partition`, a table that has `partition_by` is judged on that partition's rows only.
     With `stage`, only that stage's rules run, and those that name no stage. `explain` is given the SQL that runs.
     Raises RuleError if a rule file cannot be used.
@@ -56,13 +58,14 @@ def check(
     for table in catalogue:
         if written := [r for r in table.rules if not r.is_default and (stage is None or r.stage in (None, stage))]:
             progress(table.name)
+            chosen = "spark" if given.has_spark_frame(table, written) else engine
             found = check_table(
                 table,
                 written,
                 opener,
                 partition=partition,
                 now=now,
-                engine_name=engine,
+                engine_name=catalogue.settings.engine_of(catalogue.settings.locate(table.name)[0], chosen),
                 show_values=show_values,
                 explain=explain,
             )
@@ -112,7 +115,12 @@ class _GivenData:
             raise DataError(f"no data was given for {name}, only for: {', '.join(self._data) or 'nothing'}; add it")
         data, declared = self._data[self._names[key]], declarations(table.rules if table else ())
         misfits = self._misfits[key] = []
-        return open_data(self._catalogue.settings.canonical(name), data, engine, declared, misfits.append)
+        zone = table.zone if table else UTC
+        return open_data(self._catalogue.settings.canonical(name), data, engine, declared, misfits.append, zone)
+
+    def has_spark_frame(self, table: TableSpec, rules: Sequence[Rule]) -> bool:
+        read = {self._key(name) for rule in rules for name in (table.name, *rule.tables())}
+        return any(is_spark(self._data[self._names[key]]) for key in read & self._names.keys())
 
     def with_misfits(self, table: TableSpec, rule: Rule, result: Result) -> Result:
         """A cell that does not fit its declared type fails the rule that declared it, which then says where it is."""

@@ -13,7 +13,7 @@ from dq_assets.engines.base import Engine
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.measure import Aggregate, Count, Measure, Rows, UniqueKey
-from dq_assets.model.relation import Relation, as_written
+from dq_assets.model.relation import Input, Relation, as_written, inputs
 
 
 class Planner:
@@ -21,6 +21,16 @@ class Planner:
         """`explain` is told each query that runs, and each measure that needed none, as SQL."""
         self.engine = engine
         self._explain = explain
+        self._homes: dict[Input, Callable[[], Engine]] = {}
+
+    def measure_at_home(self, rows: Relation, engine: Callable[[], Engine]) -> None:
+        """A query that reads only rows with this home runs on that engine, so that only its result moves."""
+        self._homes |= dict.fromkeys(inputs(rows.tree), engine)
+
+    def _engine_for(self, query: exp.Expr) -> Engine:
+        homes = {self._homes.get(source) for source in inputs(query)} if self._homes else set()
+        home = homes.pop() if len(homes) == 1 else None
+        return home() if home else self.engine
 
     def measure(self, wanted: Iterable[Measure]) -> dict[Measure, Any]:
         """Each measure's value, or the DataError that kept it from being measured."""
@@ -56,7 +66,7 @@ class Planner:
     def _run(self, query: exp.Expr) -> pa.Table:
         if self._explain:
             self._explain(as_written(query).sql("duckdb", pretty=True) + ";")
-        return self.engine.run(query)
+        return self._engine_for(query).run(query)
 
     def _tell(self, how: str, rows: Relation, value: exp.Expr) -> None:
         if self._explain:

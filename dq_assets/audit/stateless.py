@@ -8,7 +8,7 @@ from functools import cache
 from dq_assets.audit.auditor import audit, not_judged
 from dq_assets.audit.planner import Planner
 from dq_assets.engines import open_engine
-from dq_assets.engines.base import Engine
+from dq_assets.engines.base import Engine, EngineChoice
 from dq_assets.model.errors import DataError
 from dq_assets.model.partition import Partitioning
 from dq_assets.model.relation import Relation
@@ -28,7 +28,7 @@ def check_table(
     *,
     partition: date | str | None,
     now: datetime,
-    engine_name: str,
+    engine_name: EngineChoice | str,
     show_values: bool,
     explain: Callable[[str], None] | None = None,
 ) -> list[Result]:

@@ -59,6 +59,14 @@ class SourceSettings(Strict):
             raise ValueError("a duckdb source takes the path of a local file and no catalog, like path: lake.duckdb")
         return self
 
+    @model_validator(mode="after")
+    def _trino_is_reachable(self) -> Self:
+        if self.engine_name == "trino" and not {"url", "catalog"} <= self.trino.keys():
+            raise ValueError("say where Trino is, like trino: {url: 'https://trino.example.com', catalog: lake}")
+        if self.type == "trino" and (self.catalog or self.engine_name != "trino"):
+            raise ValueError("a trino source takes neither catalog nor engine; name its catalog under trino")
+        return self
+
     def is_database_of(self, table: str) -> bool:
         """Whether the name is database.schema.table, as dbt writes it, for this file."""
         database = Path(os.path.expandvars(self.path or "")).name.lower()

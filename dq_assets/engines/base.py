@@ -9,6 +9,9 @@ from sqlglot import exp
 
 from dq_assets.model.relation import Relation
 
+# Where an engine keeps its short-lived tables. Discovery skips it.
+SCRATCH_NAMESPACE = "_dq_scratch"
+
 
 @dataclass(frozen=True)
 class EngineChoice:

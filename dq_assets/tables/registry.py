@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 SOURCE_TYPES = {
     "iceberg": "dq_assets.tables.iceberg.connection",
+    "trino": "dq_assets.tables.trino.source",
+    "spark": "dq_assets.tables.spark",
     "duckdb": "dq_assets.tables.duckdb_file.source",
     "delta": "dq_assets.tables.delta.connection",
 }

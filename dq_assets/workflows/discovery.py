@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from dq_assets.catalogue.discovery import describe, read_discovered, write_discovered
+from dq_assets.engines.base import SCRATCH_NAMESPACE
 from dq_assets.model.clock import current_time
 from dq_assets.model.discovered import Discovered
 from dq_assets.model.errors import DataError, SourceBusyError
@@ -29,6 +30,8 @@ def listed(workspace: Workspace, source: str) -> list[str]:
     """The source's tables that its patterns include, by the names that they go by here."""
     names = []
     for own_name in workspace.source(source).table_names():
+        if SCRATCH_NAMESPACE in own_name.split("."):
+            continue
         with suppress(ValueError):  # no rule could name it either
             name = workspace.settings.canonical(table_name(f"{source}.{own_name}"))
             if not name.lower().endswith(QUARANTINE_SUFFIX) and workspace.settings.includes(name):

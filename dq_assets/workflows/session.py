@@ -1,14 +1,15 @@
 """One piece of work on a table: an engine, and one version of each table that it reads."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 
 from dq_assets.audit.auditor import audit
 from dq_assets.audit.planner import Planner
 from dq_assets.engines import open_engine
-from dq_assets.engines.base import Engine
+from dq_assets.engines.base import Engine, EngineChoice
 from dq_assets.model.clock import current_time
 from dq_assets.model.errors import DataError
 from dq_assets.model.measure import Count
@@ -22,13 +23,25 @@ from dq_assets.workflows.workspace import Workspace
 
 
 class Session:
-    def __init__(self, workspace: Workspace, table: TableSpec, engine: Engine, now: datetime) -> None:
-        self.workspace, self.table, self.engine, self.now = workspace, table, engine, now
-        self.planner = Planner(engine)
+    def __init__(self, workspace: Workspace, table: TableSpec, now: datetime, engines: ExitStack) -> None:
+        self.workspace, self.table, self.now, self._engines = workspace, table, now, engines
+        self._open(workspace.engine_of(table.name))
         # Versions to read in place of the newest, by name in lower case.
         self.pins: dict[str, str] = {}
         self._opened: dict[str, TableVersion] = {}
         self._rows: dict[str, Relation] = {}
+        # The engines of other sources, each opened on first use.
+        self._homes: dict[str, Callable[[], Engine]] = {}
+
+    def _open(self, choice: EngineChoice) -> None:
+        self._choice = choice
+        self.engine: Engine = self._engines.enter_context(open_engine(choice, self.table.zone))
+        self.planner = Planner(self.engine)
+
+    def use_engine(self, name: str) -> None:
+        """Go on with another engine than the source's, for rows that only it can read."""
+        if name != self._choice.name:
+            self._open(self.workspace.settings.engine_of(self.workspace.source_name(self.table.name), name))
 
     @property
     def source(self) -> Source:
@@ -51,7 +64,15 @@ class Session:
         key = self._key(name)
         if key not in self._rows:
             self._rows[key] = self.version(name).rows()
+            source = self.workspace.source_name(name)
+            if source != self.workspace.source_name(self.table.name):
+                self._send_home(self._rows[key], source)
         return self._rows[key]
+
+    def _send_home(self, rows: Relation, source: str) -> None:
+        if (choice := self.workspace.settings.engine_of(source)) != self._choice:
+            opened = cache(lambda: self._engines.enter_context(open_engine(choice, self.table.zone)))
+            self.planner.measure_at_home(rows, self._homes.setdefault(source, opened))
 
     def span(self, partitions: Sequence[Partition] | None) -> Span | None:
         by = self.table.partition_by
@@ -91,5 +112,5 @@ def open_existing(workspace: Workspace, name: str, version: str | None = None) -
 
 @contextmanager
 def open_session(workspace: Workspace, table: TableSpec, now: datetime | None = None) -> Iterator[Session]:
-    with open_engine(workspace.engine_of(table.name), table.zone) as engine:
-        yield Session(workspace, table, engine, current_time(now))
+    with ExitStack() as engines:
+        yield Session(workspace, table, current_time(now), engines)

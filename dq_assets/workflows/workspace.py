@@ -104,7 +104,7 @@ class Workspace:
         return self.settings.locate(table)[0]
 
     def engine_of(self, table: str) -> EngineChoice:
-        return _engine(self.settings, self.source_name(table))
+        return self.settings.engine_of(self.source_name(table))
 
     def source_of(self, table: str) -> "Source":
         return self.source(self.source_name(table))
@@ -127,17 +127,6 @@ def existing_source(root: Path, settings: Settings, name: str) -> "Source":
     return open_source(type_, replace(request, look_only=True))
 
 
-def _engine(settings: Settings, source: str) -> EngineChoice:
-    configured = settings.sources.get(source)
-    if configured is None:
-        return EngineChoice()
-    name = configured.engine_name
-    given = {"spark": configured.spark, "trino": configured.trino}.get(name, {})
-    return EngineChoice(
-        name, {key: settings.expanded(value, "sources", source, name, key) for key, value in given.items()}
-    )
-
-
 def _request(root: Path, settings: Settings, name: str) -> tuple[str, SourceRequest]:
     state, configured = root / STATE_FOLDER, settings.sources.get(name)
     if configured is None:
@@ -147,5 +136,5 @@ def _request(root: Path, settings: Settings, name: str) -> tuple[str, SourceRequ
     if configured.path:
         options["path"] = settings.expanded(configured.path, *place, "path")
     return configured.type, SourceRequest(
-        name, root, state, options, configured.lock_wait.total_seconds(), engine=_engine(settings, name)
+        name, root, state, options, configured.lock_wait.total_seconds(), engine=settings.engine_of(name)
     )

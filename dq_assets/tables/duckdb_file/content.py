@@ -16,6 +16,7 @@ from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.partition import WHOLE, Partition, Partitioning
 from dq_assets.model.relation import Relation
+from dq_assets.model.table import TableSpec
 from dq_assets.model.types import find_field, sql_type, storable
 from dq_assets.tables.duckdb_file.database import Connection
 
@@ -67,6 +68,10 @@ class Layout:
 
     by: Partitioning | None = None
     zone: tzinfo = UTC
+
+    @classmethod
+    def of(cls, table: TableSpec | None) -> "Layout":
+        return cls(table.partition_by, table.zone) if table else cls()
 
     @property
     def key(self) -> str:
@@ -144,7 +149,11 @@ def shape_of(connection: Connection, entry: Entry) -> Content:
     nothing = ask(connection, sql.select(source=entry.tree).limit(0))
     fields = zip(nothing.to_arrow_table().schema, map(str, nothing.types), strict=True)
     schema = pa.schema([(field.name, _readable(field.type, native)) for field, native in fields])
-    return Content(entry=entry, columns=b64encode(schema.serialize().to_pybytes()).decode())
+    return Content(entry=entry, columns=packed(schema))
+
+
+def packed(schema: pa.Schema) -> str:
+    return b64encode(schema.serialize().to_pybytes()).decode()
 
 
 def _readable(type_: pa.DataType, native: str) -> pa.DataType:
@@ -176,12 +185,17 @@ def _parts(connection: Connection, shape: Content, layout: Layout) -> dict[str, 
         if by := layout.by:
             start = by.start_of(rows)
             found = ask(connection, rows.select(start, *shape.measures()).group_by(start)).to_arrow_table()
-            parts: dict[str, Digest] = {}
-            for moment, count, hashes in zip(*(column.to_pylist() for column in found.columns), strict=True):
-                key = Partition.containing(moment, by.grain, layout.zone).key if moment else WHOLE
-                parts[key] = parts.get(key, Digest()) + Digest(rows=count, hashes=int(hashes))
-            return parts
+            return by_partition(found, layout)
     return {WHOLE: shape.digest(connection, rows)}
+
+
+def by_partition(found: pa.Table, layout: Layout) -> dict[str, Digest]:
+    """From rows of a partition's start, its row count and its sum of hashes."""
+    parts: dict[str, Digest] = {}
+    for moment, count, hashes in zip(*(column.to_pylist() for column in found.columns), strict=True):
+        key = Partition.containing(moment, layout.by.grain, layout.zone).key if moment and layout.by else WHOLE
+        parts[key] = parts.get(key, Digest()) + Digest(rows=count, hashes=int(hashes))
+    return parts
 
 
 def _hash_sum(fields: list[pa.Field]) -> exp.Expr:

@@ -58,8 +58,7 @@ class FileSource:
         return rest if rest and first.lower() == self._name.lower() else table
 
     def _layout(self, table: str) -> Layout:
-        spec = self._spec_of(table)
-        return Layout(spec.partition_by, spec.zone) if spec else Layout()
+        return Layout.of(self._spec_of(table))
 
     def _entries(self, deadline: float | None = None) -> dict[str, Entry]:
         if not (file_stamp := self._database.stamp()):
@@ -135,7 +134,7 @@ class FileSource:
                     return None
                 content = measure(connection, entry, layout)
                 self._memory.note(content, file_stamp, self._database.last_written())
-        return FileVersion(table, content, layout, file_stamp, self._database, self._memory)
+        return FileVersion(table, content, self._memory, layout, file_stamp, self._database)
 
     def commit(self, table: str, base: TableVersion | None, write: Write, engine: Engine) -> str:
         if _is_quarantine(table):

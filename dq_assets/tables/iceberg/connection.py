@@ -16,7 +16,7 @@ def connect(request: SourceRequest) -> IcebergSource:
         # With no region, PyIceberg would ask AWS about a bucket that is not there.
         properties.setdefault("s3.region", os.environ.get("AWS_REGION") or "us-east-1")
     if not request.look_only:
-        return IcebergSource(request.name, properties, read_in_place=request.engine.name == "trino")
+        return IcebergSource(request.name, properties, request.engine if request.engine.name == "trino" else None)
     uri = properties.get("uri", "")
     if uri.startswith("sqlite:") and not Path(make_url(uri).database or "").is_file():
         raise DataError(f'source "{request.name}" has no catalog here')

@@ -15,7 +15,7 @@ from pyiceberg.table import Table
 from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.update import SetCurrentSchemaUpdate, SetSnapshotRefUpdate, TableUpdate
 
-from dq_assets.engines.base import Engine
+from dq_assets.engines.base import Engine, EngineChoice
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.relation import ParquetFiles, Relation, Stream, leaf
@@ -34,7 +34,8 @@ _RECONNECTING = {"pool_pre_ping": "true"}
 
 
 class IcebergSource:
-    def __init__(self, name: str, properties: Mapping[str, str]) -> None:
+    def __init__(self, name: str, properties: Mapping[str, str], server: EngineChoice | None = None) -> None:
+        self._server = server
         self._name, self._properties = name, properties
         self._recent: dict[str, Table] = {}
 
@@ -106,7 +107,7 @@ class IcebergSource:
         snapshot = loaded.current_snapshot() if version is None else loaded.snapshot_by_id(int(version))
         if snapshot is None and version not in (None, NO_SNAPSHOT):
             raise DataError(f"{table} no longer has snapshot {version}; it has expired")
-        return IcebergVersion(table, loaded, snapshot)
+        return IcebergVersion(table, loaded, snapshot, self._server)
 
     def _in_namespace(self, table: str) -> tuple[str, ...]:
         """The name to create a table under. A namespace that is there in another spelling is not made twice."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import accumulate, takewhile
-from typing import Any
+from typing import Any, NoReturn
 from uuid import NAMESPACE_OID, UUID, uuid5
 
 import pyarrow as pa
@@ -25,15 +25,16 @@ from pyiceberg.transforms import (
 from pyiceberg.types import DateType
 from sqlglot import exp
 
-from dq_assets.engines.base import Engine
+from dq_assets.engines.base import Engine, EngineChoice
 from dq_assets.model import sql
 from dq_assets.model.partition import Grain, Partitioning
-from dq_assets.model.relation import ColumnStatistics, Relation, empty
+from dq_assets.model.relation import ColumnStatistics, Relation, Served, Stream, empty, leaf
 from dq_assets.model.table import TableSpec
 from dq_assets.tables.base import Changes, Load, Span
 from dq_assets.tables.iceberg import changes
 from dq_assets.tables.iceberg.errors import lake_errors, needs_trino
 from dq_assets.tables.iceberg.files import arrow_schema, file_statistics, read_files
+from dq_assets.tables.iceberg.served import served
 
 BATCH_PROPERTY = "dq.batch-id"
 NO_SNAPSHOT = "0"
@@ -57,6 +58,8 @@ class IcebergVersion:
     name: str
     table: Table
     snapshot: Snapshot | None
+    # The source's engine, if it reads snapshots by itself, and so applies equality deletes.
+    server: EngineChoice | None = None
     _plans: dict[BooleanExpression | None, list[FileScanTask]] = field(default_factory=dict, init=False, repr=False)
     _bounds: dict[str, list[ColumnStatistics]] = field(default_factory=dict, init=False, repr=False)
 
@@ -150,9 +153,36 @@ class IcebergVersion:
     ) -> Relation:
         with lake_errors(self.name):
             schema = self.iceberg_schema
-            return read_files(self.name, self.table, schema, tasks, origin or self.origin, with_file=with_file)
+            rows = read_files(self.name, self.table, schema, tasks, origin or self.origin, with_file=with_file)
+        return rows.served_as(lambda: self._served(tasks, rows.schema)) if tasks and self.server else rows
+
+    def _served(self, tasks: Sequence[FileScanTask], columns: pa.Schema) -> Served | None:
+        if tasks is self._plans.get(None):
+            return served(self, self, None, columns)
+        if {id(task) for plan in self._plans.values() for task in plan}.issuperset(map(id, tasks)):
+            return served(self, self, tasks, columns)
+        # Files that were since removed or compacted are still in an earlier snapshot.
+        wanted = set(map(changes.state, tasks))
+        for snapshot in self.history()[:MAX_PLANS]:
+            holder = self if snapshot == self.snapshot else IcebergVersion(self.name, self.table, snapshot)
+            if not holder._has_equality_deletes and wanted <= set(map(changes.state, holder.tasks())):
+                return served(self, holder, tasks, columns)
+        return None
+
+    @property
+    def _has_equality_deletes(self) -> bool:
+        return bool(changes.summary_count(self.snapshot, "total-equality-deletes"))
+
+    def _unplanned(self) -> Relation:
+        def refuse() -> NoReturn:
+            raise needs_trino(self.name)
+
+        rows = Relation(self.name, leaf(Stream(self.origin, self.schema, refuse)), self.schema)
+        return rows.served_as(lambda: served(self, self, None, self.schema))
 
     def rows(self, span: Span | None = None) -> Relation:
+        if self.server and self._has_equality_deletes:
+            return self._unplanned().filter(span.contains(self._shape) if span else None)
         tasks = self.tasks(span)
         if span is None:
             return self.read(tasks)
@@ -170,12 +200,14 @@ class IcebergVersion:
         return self.table.properties
 
     def require_readable(self) -> None:
-        if changes.summary_count(self.snapshot, "total-equality-deletes"):
+        if self._has_equality_deletes and not self.server:
             raise needs_trino(self.name)
 
     def newest_rows(self, most: int) -> Relation | None:
         if changes.summary_count(self.snapshot, "total-records") <= most:
             return None
+        if self.server and self._has_equality_deletes:
+            return Relation(self.name, self.rows().select().limit(most), self.schema)
         # A plan lists the newest manifests first.
         totals = accumulate((task.file.record_count for task in self.tasks()), initial=0)
         return self.read([task for task, before in zip(self.tasks(), totals, strict=False) if before < most])
@@ -183,6 +215,9 @@ class IcebergVersion:
     def changes_since(self, bookmark: str, table: TableSpec, engine: Engine) -> Changes:
         snapshot = self.table.snapshot_by_id(int(bookmark)) if bookmark.isdigit() else None
         then = IcebergVersion(self.name, self.table, snapshot) if snapshot or bookmark == NO_SNAPSHOT else None
+        unplanned = self._has_equality_deletes or (then and then._has_equality_deletes)
+        if self.server and unplanned and bookmark != self.bookmark:
+            return Changes(self.rows(), everything=True, note="the table has equality deletes, so all rows were judged")
         with lake_errors(self.name):
             return changes.changes_since(self, then)
 

@@ -1,0 +1,244 @@
+"""Where Trino's SQL means something else than DuckDB's, in which every rule is written."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import tzinfo
+
+import pyarrow as pa
+from sqlglot import exp, parse_one
+from sqlglot.errors import ErrorLevel, UnsupportedError
+
+from dq_assets.model import sql
+from dq_assets.model.errors import DataError, EngineError
+from dq_assets.model.literals import read_as
+from dq_assets.model.types import is_moment, is_number, sql_type
+
+_Type = exp.DataType.Type
+_DOUBLE = sql_type(pa.float64())
+_CLOCKS = (_Type.TIMESTAMP, _Type.TIMESTAMPNTZ, _Type.TIMESTAMPTZ, _Type.TIME)
+_WIDER = {_Type.UTINYINT: "INT", _Type.USMALLINT: "INT", _Type.UINT: "BIGINT", _Type.UBIGINT: "DECIMAL(20, 0)"}
+_WIDER |= {_Type.INT128: "DECIMAL(38, 0)"}
+# Trino's SQL for DuckDB's functions. `x` and `y` are the arguments.
+_SORTED = "array_sort(filter(array_agg(CAST(x AS DOUBLE)), _v -> _v IS NOT NULL))"
+_FUNCTIONS = {
+    "epoch": "to_unixtime(with_timezone(CAST(x AS TIMESTAMP(6)), 'UTC'))",
+    "epoch_zoned": "to_unixtime(x)",
+    "to_minutes": "x * INTERVAL '1' MINUTE",
+    "list_sort": "array_sort(x)",
+    "list_distinct": "filter(array_distinct(x), _v -> _v IS NOT NULL)",
+    "isfinite": "is_finite(x)",
+    "entropy": """log2(count(x))
+        - reduce(map_values(histogram(x)), 0e0, (_s, _n) -> _s + _n * log2(_n), _s -> _s) / count(x)""",
+    "quantile": f"""element_at(transform(ARRAY[{_SORTED}], _a -> IF(cardinality(_a) > 0, element_at(transform(
+        ARRAY[(cardinality(_a) - 1) * CAST(y AS DOUBLE)], _p -> IF(_p = floor(_p), element_at(_a, CAST(_p AS INT) + 1),
+        element_at(_a, CAST(floor(_p) AS INT) + 1) * (ceil(_p) - _p)
+        + element_at(_a, CAST(ceil(_p) AS INT) + 1) * (_p - floor(_p)))), 1))), 1)""",
+    "full_match": r"regexp_like(x, '\A(?:' || y || ')\z')",
+}
+
+
+def render(statement: exp.Expr) -> str:
+    def exact(node: exp.Expr) -> exp.Expr:
+        if isinstance(node, exp.DataType) and node.this in _CLOCKS:  # Trino's default is milliseconds
+            node.set("expressions", [exp.DataTypeParam(this=exp.Literal.number(6))])
+        elif isinstance(node, exp.DataType) and node.this in _WIDER:
+            return exp.DataType.build(_WIDER[node.this])
+        return node
+
+    try:
+        return statement.transform(exact).sql("trino", unsupported_level=ErrorLevel.RAISE, copy=False)
+    except UnsupportedError as error:
+        raise EngineError(f"the SQL cannot run on Trino: {error}") from None
+
+
+def in_zone(moment: exp.Expr, zone: tzinfo | str) -> exp.Expr:
+    """Trino takes a moment's date and hour from the zone that the value carries, and not from the session's."""
+    return sql.call("at_timezone", moment, sql.literal(str(zone)))
+
+
+def _function(name: str, *arguments: exp.Expr) -> exp.Expr:
+    given = dict(zip("xy", arguments, strict=False))
+    return sql.grouped(
+        parse_one(_FUNCTIONS[name], dialect="trino").transform(
+            lambda node: sql.grouped(given[node.name]) if isinstance(node, exp.Column) and node.name in given else node
+        )
+    )
+
+
+def _is_nan(value: exp.Expr) -> exp.Expr:
+    """Unlike is_nan, this takes a value of any type."""
+    return sql.compare(value, exp.NEQ, value)
+
+
+def _with_nan_greatest(left: exp.Expr, operator: type[exp.Binary], right: exp.Expr) -> exp.Expr:
+    if operator is exp.NEQ:
+        return exp.Paren(this=sql.negate(_with_nan_greatest(left, exp.EQ, right)))
+    high, low = (right, left) if operator in (exp.LT, exp.LTE) else (left, right)
+    other = {exp.EQ: _is_nan(low), exp.GT: sql.negate(_is_nan(low)), exp.LT: sql.negate(_is_nan(low))}
+    by_nan = sql.all_of(_is_nan(high), other.get(operator, sql.not_null(low)))
+    return exp.Paren(this=sql.any_of(sql.compare(left, operator, right), by_nan))
+
+
+def _over_same_rows(aggregate: exp.Expr, rewrite: Callable[[exp.Expr], exp.Expr]) -> exp.Expr:
+    """The aggregate with its argument rewritten, inside any DISTINCT."""
+    changed = aggregate.copy()
+    argument = changed.this.expressions[0] if isinstance(changed.this, exp.Distinct) else changed.this
+    argument.replace(rewrite(argument))
+    return changed
+
+
+class Translation:
+    """A column's type is known by its name alone, so each rewrite is also right for a namesake of another type."""
+
+    def __init__(self, schemas: Iterable[pa.Schema], zone: tzinfo) -> None:
+        self._zone = zone
+        self._types: dict[str, set[pa.DataType]] = defaultdict(set)
+        fields = [field for schema in schemas for field in schema]
+        for field in fields:
+            self._types[field.name.lower()].add(field.type)
+            fields.extend(field.type if pa.types.is_struct(field.type) else ())
+
+    def of(self, query: exp.Expr) -> exp.Expr:
+        root = exp.Paren(this=_keeping_order(query.copy()))
+        for group in root.find_all(exp.Group):
+            self._spell_out(group)
+        for alias in reversed(list(root.find_all(exp.Alias))):
+            self._types[alias.alias.lower()] |= self._types_of(alias.this)
+            if self._may_be_nan(alias.this):
+                self._types[alias.alias.lower()].add(pa.float64())
+        for node in reversed(list(root.walk())):  # children first
+            if (changed := self._rewritten(node)) is not node:
+                node.replace(changed)
+        translated: exp.Expr = root.this
+        return translated
+
+    def _spell_out(self, group: exp.Group) -> None:
+        """Trino groups neither by ALL nor by a name given in the same SELECT."""
+        values = list(enumerate(group.parent.expressions if group.parent else (), 1))
+        if group.args.get("all") and not group.expressions:
+            keys = [at for at, value in values if value.find(exp.Column) and not value.find(exp.AggFunc, exp.Window)]
+            group.set("all", None)
+            group.set("expressions", [*map(sql.literal, keys)] or [exp.Tuple()])
+        given = {value.alias.lower(): at for at, value in values if value.alias}
+        for key in group.expressions:
+            name = key.name.lower()
+            if isinstance(key, exp.Column) and not key.table and name in given and not self._types.get(name):
+                key.replace(sql.literal(given[name]))
+
+    def _types_of(self, value: exp.Expr) -> set[pa.DataType]:
+        value = value.unnest()
+        if isinstance(value, exp.Min | exp.Max | exp.Coalesce):
+            return self._types_of(value.this)
+        if isinstance(value, exp.Cast) and value.to.is_type("date"):
+            return {pa.date32()}
+        return self._types[value.name.lower()] if isinstance(value, exp.Column | exp.Dot) else set()
+
+    def _may_be_nan(self, value: exp.Expr) -> bool:
+        counted = (exp.Count, exp.Predicate, exp.Length)
+        return any(
+            any(map(pa.types.is_floating, self._types_of(node)))
+            or isinstance(node, exp.Div)
+            or (isinstance(node, exp.Cast) and node.to.is_type("double", "float") and node.name.lower() == "nan")
+            for node in value.walk(prune=lambda node: isinstance(node, counted))
+        )
+
+    def _typed(self, value: exp.Expr, beside: exp.Expr) -> exp.Expr:
+        """Trino does not read text as the date or the number that it is compared with."""
+        types = self._types_of(beside)
+        if value.is_string and len(types) == 1 and (is_moment(type_ := next(iter(types))) or is_number(type_)):
+            with suppress(DataError):
+                return sql.literal(read_as(value.name, type_, self._zone))
+        return value
+
+    def _compared(self, left: exp.Expr, operator: type[exp.Binary], right: exp.Expr) -> exp.Expr:
+        left, right = self._typed(left, right), self._typed(right, left)
+        sides = [self._may_be_nan(left), self._may_be_nan(right)]
+        if all(sides) if operator is exp.EQ else any(sides):
+            return _with_nan_greatest(left, operator, right)
+        return sql.compare(left, operator, right)
+
+    def _rewritten(self, node: exp.Expr) -> exp.Expr:
+        match node:
+            case exp.EQ() | exp.NEQ() | exp.GT() | exp.GTE() | exp.LT() | exp.LTE():
+                quantified = isinstance(node.expression, exp.Any | exp.All)
+                return node if quantified else self._compared(node.this, type(node), node.expression)
+            case exp.Between():
+                node.set("low", self._typed(node.args["low"], node.this))
+                node.set("high", self._typed(node.args["high"], node.this))
+            case exp.In() if node.expressions:
+                node.set("expressions", [self._typed(choice, node.this) for choice in node.expressions])
+                if nans := [choice for choice in node.expressions if self._may_be_nan(choice)]:
+                    equal = (self._compared(node.this, exp.EQ, choice) for choice in nans)
+                    return exp.Paren(this=sql.any_of(node, *equal))
+            case exp.Cast() if node.to.is_type("timestamptz") and str(self._zone) != "UTC":
+                return in_zone(node, self._zone)
+            case exp.Avg() if not any(map(is_moment, self._types_of(node.this))):  # it would round decimals
+                return _over_same_rows(node, lambda value: sql.cast(value, _DOUBLE))
+            case exp.Sum():
+                return _over_same_rows(node, self._widened)
+            case exp.Max() | exp.Filter() | exp.Window():
+                return self._greatest(node)
+            case exp.Median():
+                return _function("quantile", node.this, sql.literal(0.5))
+            case exp.PercentileCont() if node.expression:
+                return _function("quantile", node.this, node.expression)
+            case exp.RegexpFullMatch():
+                return _function("full_match", node.this, node.expression)
+            case exp.Least() | exp.Greatest() if node.expressions:  # a NULL would win
+                given = [node.this, *node.expressions]
+                filled = [sql.call("coalesce", one, *given) for one in given]
+                return sql.call(node.key, *filled)
+            case exp.Trim() if not node.expression:  # it would take tabs too
+                node.set("expression", sql.literal(" "))
+            case exp.TimeToUnix():
+                return self._epoch(node.this)
+            case exp.Sub() if node.expression.name == "to_microseconds":
+                # Taking a moment's own seconds away; Trino's intervals stop at milliseconds.
+                return sql.call("date_trunc", sql.literal("minute"), node.this)
+            case exp.Anonymous():
+                return self._call(node)
+        return node
+
+    def _call(self, node: exp.Anonymous) -> exp.Expr:
+        name, arguments = node.name.lower(), node.expressions
+        if name == "epoch":
+            return self._epoch(arguments[0])
+        if name == "least":
+            return self._rewritten(exp.Least(this=arguments[0], expressions=arguments[1:] or [arguments[0].copy()]))
+        return _function(name, *arguments) if name in _FUNCTIONS else node
+
+    def _epoch(self, moment: exp.Expr) -> exp.Expr:
+        zoned = moment.name == "at_timezone" or any(getattr(type_, "tz", None) for type_ in self._types_of(moment))
+        return _function("epoch_zoned" if zoned else "epoch", moment)
+
+    def _widened(self, value: exp.Expr) -> exp.Expr:
+        """Adding a decimal zero leaves a double a double, and makes an integer too wide for its sum to overflow."""
+        if self._types_of(value) == {pa.float32()}:
+            return sql.cast(value, _DOUBLE)
+        if self._types_of(value) == {pa.bool_()} or isinstance(value.unnest(), exp.Predicate | exp.Connector):
+            value = sql.cast(value, sql_type(pa.int32()))
+        return sql.compare(value, exp.Add, sql.cast(sql.literal(0), sql_type(pa.decimal128(1, 0))))
+
+    def _greatest(self, node: exp.Expr) -> exp.Expr:
+        """Trino's MAX passes over a NaN. A FILTER or OVER belongs to the aggregate, so they are rewritten together."""
+        inner = node
+        while isinstance(inner, exp.Filter | exp.Window):
+            inner = inner.this
+        wrapped = isinstance(node.parent, exp.Filter | exp.Window) and node.arg_key == "this"
+        if wrapped or not isinstance(inner, exp.Max) or not self._may_be_nan(inner.this):
+            return node
+        plain = node.copy()
+        inner.set("this", _over_same_rows(inner, lambda value: exp.If(this=_is_nan(value), true=value.copy())).this)
+        return exp.Coalesce(this=node.copy(), expressions=[plain])
+
+
+def _keeping_order(query: exp.Expr) -> exp.Expr:
+    """Trino drops the ORDER BY of a subquery that has no LIMIT of its own."""
+    source = query.args.get("from_")
+    if source and isinstance(source.this, exp.Subquery) and query.args.get("limit"):
+        inner = source.this.this
+        only_limits = {key for key, value in query.args.items() if value} == {"expressions", "from_", "limit"}
+        if only_limits and query.is_star and inner.args.get("order") and not inner.args.get("limit"):
+            inner.set("limit", query.args["limit"].copy())
+    return query

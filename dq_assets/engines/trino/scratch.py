@@ -1,0 +1,76 @@
+"""Short-lived tables that hold rows which Trino could not otherwise reach."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from uuid import uuid4
+
+import pyarrow as pa
+from sqlglot import exp
+
+from dq_assets.engines.base import SCRATCH_NAMESPACE
+from dq_assets.engines.trino.client import Client
+from dq_assets.engines.trino.values import json_rows, literal_rows
+from dq_assets.model import sql
+from dq_assets.model.errors import EngineError
+from dq_assets.model.types import sql_type, storable
+
+logger = logging.getLogger(__name__)
+
+# Trino refuses a statement of more than a million characters.
+STATEMENT_CHARACTERS = 800_000
+# Fewer than this travel inside each query that reads them, which saves making a table.
+INLINE_CHARACTERS = 50_000
+
+
+def pieces(texts: Iterable[str]) -> Iterator[list[str]]:
+    """At least one; each fits in a statement."""
+    piece: list[str] = []
+    size = 0
+    for text in texts:
+        length = len(text) + text.count("'") + 4
+        if piece and size + length > STATEMENT_CHARACTERS:
+            yield piece
+            piece, size = [], 0
+        piece.append(text)
+        size += length
+    yield piece
+
+
+class Scratch:
+    def __init__(self, client: Client, catalog: str) -> None:
+        self._client, self._catalog = client, catalog
+        self._tables: list[exp.Table] = []
+
+    def send(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> exp.Select:
+        parts = pieces(row for batch in batches for row in json_rows(batch))
+        first, second = next(parts), next(parts, None)
+        if second is None and sum(map(len, first)) < INLINE_CHARACTERS:
+            return literal_rows(first, schema)
+        return self.keep((literal_rows(part, schema) for part in chain([first, second], parts) if part), schema)
+
+    def keep(self, queries: Iterable[exp.Expr], schema: pa.Schema) -> exp.Select:
+        """A query for the rows that these queries gave."""
+        if not self._tables:
+            namespace = exp.Table(db=sql.identifier(SCRATCH_NAMESPACE), catalog=sql.identifier(self._catalog))
+            self._client.run(exp.Create(this=namespace, kind="SCHEMA", exists=True))
+        table = exp.table_(f"t{int(time.time())}_{uuid4().hex}", SCRATCH_NAMESPACE, self._catalog, quoted=True)
+        self._tables.append(table)
+        # By position, since a catalog may not take every name.
+        names = [f"c{number}" for number in range(len(schema))]
+        stored = [sql.cast(sql.column(name), sql_type(storable(f.type))) for name, f in zip(names, schema, strict=True)]
+        for number, query in enumerate(queries):
+            source = sql.subquery(query, "kept")
+            source.args["alias"].set("columns", list(map(sql.identifier, names)))
+            rows = sql.select(*map(sql.named, stored, names), source=source)
+            statement = exp.Insert if number else exp.Create
+            self._client.run(statement(this=table.copy(), expression=rows, **{} if number else {"kind": "TABLE"}))
+        return sql.select(*map(sql.named, stored, schema.names), source=table)
+
+    def drop(self) -> None:
+        for table in self._tables:
+            try:
+                self._client.run(exp.Drop(tables=[table], kind="TABLE", exists=True))
+            except EngineError as error:
+                logger.warning("%s is left behind, and can be dropped: %s", sql.plain(table), error)
