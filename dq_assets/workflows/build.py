@@ -22,7 +22,7 @@ from dq_assets.model.user_sql import UserSql, name_of, parse_sql
 from dq_assets.reports.stops import Stops
 from dq_assets.tables.base import Span
 from dq_assets.tables.files import declarations, declared_types, is_path, open_data
-from dq_assets.tables.frames import is_pandas
+from dq_assets.tables.frames import is_pandas, is_spark
 from dq_assets.workflows import gate
 from dq_assets.workflows.failures import note_condition
 from dq_assets.workflows.session import Session, open_existing, open_session
@@ -102,6 +102,8 @@ def _has_audited_version(workspace: Workspace, name: str) -> bool:
 
 def offer(session: Session, data: Any, partition: Partition | None) -> Request:
     table = session.table
+    if is_spark(data):
+        session.use_engine("spark")
     if not is_path(data):
         return Request(
             open_data(table.name, data, session.engine), table.write, partition, guessed_types=is_pandas(data)
@@ -114,7 +116,8 @@ def offer(session: Session, data: Any, partition: Partition | None) -> Request:
         for name, type_ in declared_types(table.rules).items()
         if name not in stored or not type_.accepts(stored[name])
     }
-    rows = open_data(table.name, data, session.engine, {**declarations(table.rules), **stored, **changed})
+    declared = {**declarations(table.rules), **stored, **changed}
+    rows = open_data(table.name, data, session.engine, declared, zone=table.zone)
     blank = {f.name: stored.get(f.name.lower(), pa.string()) for f in rows.schema if pa.types.is_null(f.type)}
     typed = pa.schema([(f.name, blank.get(f.name, f.type)) for f in rows.schema])
     # Copied, so that what is published is what was audited.

@@ -7,9 +7,13 @@ from dq_assets.engines.base import Engine, EngineChoice
 from dq_assets.model.errors import missing_extra
 
 
-def connect(choice: EngineChoice, zone: tzinfo, *, show_values: bool) -> Engine:
+def require_pyspark() -> None:
     if find_spec("pyspark") is None:
-        raise missing_extra("the Spark engine", "spark")
+        raise missing_extra("Spark", "spark")
+
+
+def connect(choice: EngineChoice, zone: tzinfo, *, show_values: bool) -> Engine:
+    require_pyspark()
     from dq_assets.engines.spark.engine import SparkEngine
 
     return SparkEngine(choice.options, zone, show_values)

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +22,7 @@ from dq_assets.engines.duckdb import STREAM_ROWS, DuckDBEngine
 from dq_assets.engines.footers import FooterStatistics
 from dq_assets.engines.spark import parquet
 from dq_assets.engines.spark.dialect import to_spark
-from dq_assets.engines.spark.errors import engine_error, first_line
+from dq_assets.engines.spark.errors import SparkLostError, engine_error, first_line
 from dq_assets.engines.spark.functions import register
 from dq_assets.engines.spark.session import is_remote, open_session
 from dq_assets.model import sql
@@ -42,6 +43,16 @@ from dq_assets.model.relation import (
 )
 from dq_assets.model.types import storable, storable_schema
 
+_LOCAL = (ParquetFiles, Frame, Derived)
+
+
+@dataclass(frozen=True, eq=False)
+class CatalogRows(Stream):
+    """Rows that a session with these options reads by itself."""
+
+    query: exp.Expr
+    options: Mapping[str, str] = field(repr=False)
+
 
 class SparkEngine:
     has_bitmaps = False
@@ -50,7 +61,7 @@ class SparkEngine:
         self._options, self._zone, self._show_values = options, zone, show_values
         self._attached: set[Attachment] = set()
         self._resources = ExitStack()
-        self._lost: EngineError | None = None
+        self._lost: SparkLostError | None = None
 
     def close(self) -> None:
         self._resources.close()
@@ -63,8 +74,8 @@ class SparkEngine:
         try:
             with self._errors(query):
                 paths = self._write(self._frame(query))
-        except EngineError:
-            if self._lost is None:
+        except SparkLostError:
+            if not all(isinstance(attachment(table), _LOCAL) for table in query.find_all(exp.Table)):
                 raise
             # A staged batch outlives Spark, and must still be set aside.
             yield from self._local.stream(query)
@@ -84,12 +95,23 @@ class SparkEngine:
             paths = self._write(rows)
             return Relation(name, leaf(ParquetFiles(query, paths)), _schema(rows), FooterStatistics(paths))
 
+    def table_names(self) -> list[str]:
+        """Those of the session's current catalog, without temporary views."""
+        with self._errors(exp.Null()):
+            spaces = [row[0] for row in self._session.sql("SHOW NAMESPACES").collect()]
+            listed = (self._session.sql("SHOW TABLES IN IDENTIFIER(?)", [space]).collect() for space in spaces)
+            return [f"{space}.{name}" for rows in listed for space, name, temporary in rows if not temporary]
+
+    def has_table(self, table: exp.Table) -> bool:
+        with self._errors(table):
+            return self._session.catalog.tableExists(table.sql("spark"))
+
     @cached_property
     def _session(self) -> SparkSession:
         try:
             session = open_session(self._options, self._zone)
         except Exception as error:  # no row has been read, so its words are safe to show
-            self._lost = EngineError(f"Spark could not be started: {first_line(error)}")
+            self._lost = SparkLostError(f"Spark could not be started: {first_line(error)}")
             raise self._lost from None
         if is_remote(session):
             self._resources.callback(_release, session)
@@ -127,6 +149,8 @@ class SparkEngine:
             case ParquetFiles() if (schema := parquet.direct_schema(source)) is not None:
                 by_id = source.field_ids is not None
                 return parquet.read(self._session, source.paths, schema, by_id=by_id, with_file=source.with_file_column)
+            case CatalogRows() if source.options == self._options:
+                return self._frame(source.query)
             case Stream():
                 return self._staged(source.schema, source.batches())
             case ParquetFiles() | Frame():
@@ -147,7 +171,7 @@ class SparkEngine:
 
     def _write(self, rows: DataFrame) -> list[str]:
         folder = self._scratch_path()
-        rows.write.parquet(parquet.location(folder))
+        parquet.write(rows, _schema(rows), folder)
         # Spark writes a file even for no rows.
         if not (paths := sorted(map(str, folder.glob("part-*.parquet")))):
             raise EngineError(f"what Spark wrote is not in {folder}; set scratch to a folder that all machines share")
@@ -167,7 +191,7 @@ class SparkEngine:
         except Exception as error:  # a JVM that has gone shows as almost any exception
             if self._answers():
                 raise engine_error(error, query, show_values=self._show_values) from None
-            self._lost = self._lost or EngineError("Spark stopped while it was in use; see its log, and run again")
+            self._lost = self._lost or SparkLostError("Spark stopped while it was in use; see its log, and run again")
             raise self._lost from None
 
     def _answers(self) -> bool:
@@ -181,12 +205,12 @@ def _schema(rows: DataFrame) -> pa.Schema:
     return pa.schema([(f.name, storable(f.type) if pa.types.is_nested(f.type) else f.type) for f in fields])
 
 
-def _as_kept(values: pa.Array, field: pa.Field) -> pa.Array:
+def _as_kept(values: pa.Array, column: pa.Field) -> pa.Array:
     try:
-        return values.cast(field.type)
+        return values.cast(column.type)
     except pa.ArrowException:  # its message would quote a value
         raise DataError(
-            f'Spark cannot hold column "{field.name}", which is {values.type}, without loss; cast it to {field.type}'
+            f'Spark cannot hold column "{column.name}", which is {values.type}, without loss; cast it to {column.type}'
         ) from None
 
 
@@ -199,12 +223,12 @@ def _release(session: SparkSession) -> None:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """PySpark logs a failed query with the cell that it failed on, and warns about pandas, which is not used here."""
+    """PySpark logs a failed query with the cell that it failed on, and warns of things that no user can change."""
     logger, refuse = PySparkLogger.getLogger("SQLQueryContextLogger"), logging.Filter("(nothing)")
     logger.addFilter(refuse)
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*pandas")
+            warnings.filterwarnings("ignore", module="pyspark")
             yield
     finally:
         logger.removeFilter(refuse)

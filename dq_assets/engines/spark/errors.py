@@ -10,7 +10,12 @@ from dq_assets.model.errors import DataError, EngineError
 from dq_assets.model.masking import without_secrets
 
 _FROM_A_PYTHON_RULE = re.compile(rf"^{re.escape(DataError.__module__)}\.DataError: (.*)", re.MULTILINE)
+_JAVA_CAUSE = re.compile(r"^(?:: |Caused by: )((?:java|org)\.[\w.]+(?:Exception|Error)):? ?(.*)", re.MULTILINE)
 _CONDITION = re.compile(r"\[([A-Z_]{5,}(?:\.[A-Z_]+)*)\] ")
+
+
+class SparkLostError(EngineError):
+    """Spark did not start, or stopped. No query is at fault."""
 
 
 def first_line(error: Exception) -> str:
@@ -27,4 +32,6 @@ def engine_error(error: Exception, query: exp.Expr, *, show_values: bool) -> Dat
         return EngineError(f"Spark: {message}")
     if named := _CONDITION.match(message):
         return EngineError(f"Spark: {named[1]}: {masked_error(message[named.end() :].split('. ')[0], query, [])}")
+    if causes := _JAVA_CAUSE.findall(str(error)):
+        return EngineError(f"Spark: {causes[-1][0]}: {masked_error(causes[-1][1][:500], query, [])}")
     return EngineError(f"Spark: {type(error).__name__}: {masked_error(message, query, [])}")

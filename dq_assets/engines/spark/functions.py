@@ -3,7 +3,7 @@
 import pyarrow as pa
 from pyspark import cloudpickle
 from pyspark.sql import SparkSession, types
-from pyspark.sql.pandas.functions import arrow_udf
+from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
 
 from dq_assets.model.relation import RowFunction
 from dq_assets.model.user_code import modules_from_files
@@ -20,7 +20,7 @@ def register(session: SparkSession, name: str, function: RowFunction) -> None:
     for module in shipped:
         cloudpickle.register_pickle_by_value(module)
     try:
-        session.udf.register(name, arrow_udf(judge, types.BooleanType()))
+        session.udf.register(name, arrow_udf(judge, types.BooleanType(), ArrowUDFType.SCALAR))
     finally:
         for module in shipped:
             cloudpickle.unregister_pickle_by_value(module)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame, SparkSession, functions, types
+from pyspark.sql import DataFrame, SparkSession, types
 from pyspark.sql.pandas.types import from_arrow_type
+from sqlglot import exp
 
+from dq_assets.model import sql
 from dq_assets.model.relation import FILE_COLUMN, ParquetFiles
 from dq_assets.model.types import storable
 
@@ -40,14 +42,23 @@ def read(
 ) -> DataFrame:
     # Without the option, a folder named day=1 would become a column.
     reader = session.read.schema(_struct(schema, by_id)).option("recursiveFileLookup", "true")
-    rows = reader.parquet(*(re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", location(path)) for path in paths))
+    rows = reader.parquet(*(re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", _location(path)) for path in paths))
+    if any(map(pa.types.is_null, schema.types)):  # they were written as text
+        values = [sql.named(exp.Null() if pa.types.is_null(f.type) else sql.column(f.name), f.name) for f in schema]
+        rows = rows.selectExpr(*(value.sql("spark") for value in values))
     if not with_file:
         return rows
-    encoded = functions.regexp_replace("_metadata.file_path", "^file:/+", "/")
-    return rows.withColumn(FILE_COLUMN, functions.url_decode(functions.regexp_replace(encoded, r"\+", "%2B")))
+    address = sql.call("regexp_replace", sql.column("file_path", "_metadata"), *map(sql.literal, ("^file:/+", "/")))
+    path = sql.call("url_decode", sql.call("replace", address, *map(sql.literal, ("+", "%2B"))))
+    return rows.selectExpr("*", sql.named(path, FILE_COLUMN).sql("spark"))
 
 
-def location(path: str | Path) -> str:
+def write(rows: DataFrame, schema: pa.Schema, folder: Path) -> None:
+    untyped = "void" in rows.schema.simpleString()  # a column of bare NULLs cannot be written
+    (rows.to(_struct(schema, by_id=False)) if untyped else rows).write.parquet(_location(folder))
+
+
+def _location(path: str | Path) -> str:
     """With its scheme, since a cluster's default file system is another one."""
     return f"file://{Path(path).absolute()}"
 

@@ -12,7 +12,9 @@ from pyspark.sql import SparkSession
 
 from dq_assets.model.errors import EngineError, suggestion
 
-OWN_OPTIONS = ("remote", "scratch")
+OWN_OPTIONS = ("remote", "scratch", "poll_every")
+# About 20 seconds. By default a server that has gone is tried for ten minutes.
+_RETRIES = 5
 # What rules mean depends on these, so no option overrides them.
 _PINNED = {
     "spark.sql.ansi.enabled": "true",
@@ -48,7 +50,7 @@ def open_session(options: Mapping[str, str], zone: tzinfo) -> SparkSession:
         raise EngineError(
             f'unknown key "{unknown[0]}" under spark: in dq.yaml; {suggestion(unknown[0], (*OWN_OPTIONS, "spark.*"))}'
         )
-    session = SparkSession.builder.remote(options["remote"]).create() if "remote" in options else _beside(settings)
+    session = _connect(options["remote"]) if "remote" in options else _beside(settings)
     if "scratch" not in options and not str(session.conf.get("spark.master", "")).startswith("local"):
         raise EngineError(
             "Spark runs on other machines; under spark: in dq.yaml, set scratch to a folder shared with them"
@@ -57,6 +59,16 @@ def open_session(options: Mapping[str, str], zone: tzinfo) -> SparkSession:
     for key, value in {**changeable, **_PINNED, "spark.sql.session.timeZone": str(zone)}.items():
         session.conf.set(key, value)
     return session
+
+
+def _connect(address: str) -> SparkSession:
+    from pyspark.sql.connect.client.retries import DefaultPolicy
+    from pyspark.sql.connect.session import SparkSession as RemoteSession
+
+    # Not through the builder, which would turn the whole process to Spark Connect.
+    session = RemoteSession(address)
+    session.client.set_retry_policies([DefaultPolicy(max_retries=_RETRIES)])
+    return cast(SparkSession, session)
 
 
 def _beside(settings: Mapping[str, str]) -> SparkSession:

@@ -1,0 +1,81 @@
+"""The session's current catalog as a source of tables."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from datetime import UTC
+from functools import cached_property
+
+import pyarrow as pa
+from sqlglot import exp
+
+from dq_assets.engines.spark.engine import CatalogRows, SparkEngine
+from dq_assets.engines.spark.errors import SparkLostError
+from dq_assets.model import sql
+from dq_assets.model.errors import DataError
+from dq_assets.model.relation import Relation, leaf
+from dq_assets.model.types import sql_type, storable
+from dq_assets.model.values import parse_duration
+from dq_assets.tables.duckdb_file.content import Content, Entry, Layout, packed
+from dq_assets.tables.registry import SourceRequest
+from dq_assets.tables.scanned import ScannedSource, ScannedVersion
+
+
+@dataclass(frozen=True)
+class SparkVersion(ScannedVersion):
+    options: Mapping[str, str] = field(repr=False)
+
+    @cached_property
+    def _everything(self) -> Relation:
+        query = self.content.rows().select()
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            with closing(SparkEngine(self.options, UTC, show_values=False)) as engine:
+                yield from (batch.cast(self.schema) for batch in engine.stream(query))
+
+        rows = CatalogRows(self._origin, self.schema, batches, query, self.options)
+        return Relation(self.name, leaf(rows), self.schema)
+
+    def _row_hash(self) -> exp.Expr:
+        cells = []
+        for column in self._everything.columns(self.schema.names):
+            # Spark's hash skips NULLs and refuses maps. Its JSON drops microseconds, and its text drops quotes.
+            spelled = [sql.call("to_json", column.sql), sql.cast(column.sql, sql_type(pa.string()))]
+            cells += [sql.is_null(column.sql), *(spelled if pa.types.is_nested(column.type) else [column.sql])]
+        return sql.call("xxhash64", *cells)
+
+
+class SparkSource(ScannedSource):
+    type_ = "spark"
+    unreachable = SparkLostError
+
+    def __init__(self, request: SourceRequest) -> None:
+        if request.engine.name != self.type_:
+            raise DataError(f'source "{request.name}" is read by spark; remove its engine from dq.yaml')
+        self._options = request.engine.options
+        try:
+            poll_every = parse_duration(self._options.get("poll_every", "15m"))
+        except ValueError as error:
+            raise DataError(f'poll_every of source "{request.name}" in dq.yaml: {error}') from None
+        super().__init__(request, "", poll_every)
+
+    def table_names(self) -> list[str]:
+        with closing(SparkEngine(self._options, UTC, show_values=False)) as engine:
+            return engine.table_names()
+
+    def _scan(self, table: str, entry: Entry, layout: Layout) -> SparkVersion | None:
+        with closing(SparkEngine(self._options, layout.zone, show_values=False)) as engine:
+            if not engine.has_table(entry.tree):
+                return None
+            found = engine.describe(sql.select(source=entry.tree))
+            shape = Content(entry=entry, columns=packed(pa.schema([(one.name, _readable(one.type)) for one in found])))
+            unmeasured = SparkVersion(table, shape, self._memory, self._options)
+            return replace(unmeasured, content=unmeasured.measured(engine, layout))
+
+
+def _readable(type_: pa.DataType) -> pa.DataType:
+    try:
+        sql_type(type_)
+    except ValueError:  # such as an interval
+        return pa.string()
+    return storable(type_)
