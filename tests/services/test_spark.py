@@ -27,6 +27,7 @@ from tests.audit.test_planner import awkward_cases, compare_with_plain_reading
 from tests.defs.runs import Location
 from tests.frames import DAY1, DAY2, PAYMENTS, REVENUE, frame, payments, seen
 from tests.lake import create, delete_positions
+from tests.services.finance_day import run_finance_day
 from tests.services.spark import connect_address, start_spark
 from tests.test_cases import CASES, verify
 
@@ -199,6 +200,17 @@ def test_the_gate_publishes_quarantines_holds_and_builds(on_spark):
     assert (held.published, seen(project, T)) == (False, [1, 3, 4])
     assert project.release(held.batch_id, "a refund").published
     assert seen(project, T) == [1, 3, 4, 5]
+
+
+def test_the_demos_finance_pipeline_needs_only_other_settings(on_spark, tmp_path):
+    run_finance_day(on_spark, tmp_path)
+
+
+def test_equality_deletes_are_refused(on_spark, tmp_path):
+    table = create(on_spark("table: a.t\nchecks:\n  - unique: x"), "a.t", pa.table({"x": [1, 2]}))
+    delete_positions(table, "x", 1, by_equality=True)
+    (result,) = dq_assets.check(tmp_path / "rules", engine="spark")
+    assert (result.status, "equality deletes" in result.message) == ("error", True)
 
 
 def test_a_merge_finds_the_files_to_rewrite(on_spark):

@@ -2,11 +2,9 @@
 
 import json
 import math
-import shutil
 from contextlib import closing
 from datetime import UTC, datetime, time
 from decimal import Decimal
-from pathlib import Path
 from uuid import uuid4
 from zoneinfo import ZoneInfo
 
@@ -18,7 +16,6 @@ from pyiceberg.manifest import DATA_FILE_TYPE
 from pyiceberg.types import IntegerType
 
 import dq_assets
-from dq_assets.demo import finance, provider
 from dq_assets.engines import open_engine
 from dq_assets.engines.base import SCRATCH_NAMESPACE, EngineChoice
 from dq_assets.engines.trino import scratch
@@ -31,6 +28,7 @@ from tests import test_cases
 from tests.frames import DAY1, DAY2, PAYMENTS, REVENUE, frame, payments, seen, values
 from tests.lake import create, delete_positions
 from tests.on_postgres import database_for
+from tests.services.finance_day import run_finance_day
 from tests.services.trino import trino_server
 
 pytestmark = pytest.mark.services
@@ -200,20 +198,7 @@ def test_a_password_over_tls(server):
 
 
 def test_the_demos_finance_pipeline_needs_only_other_settings(on_trino, tmp_path):
-    shutil.copytree(Path(__file__).parents[2] / "rules" / "finance", tmp_path / "rules" / "finance")
-    project = on_trino()
-    rates = pa.table({"currency": list(provider.EUR_PER_UNIT), "eur_per_unit": list(provider.EUR_PER_UNIT.values())})
-    now = datetime.combine(DAY2, time(5), UTC)
-    outcomes = [
-        project.publish(finance.RATES, rates, now=now),
-        project.publish(finance.SETTLEMENTS, provider.bank_statement(DAY1), partition=DAY1, now=now),
-        project.publish(finance.PAYMENTS, provider.export(DAY1), partition=DAY1, now=now),
-        project.build(finance.CLEANED, DAY1, now=now),
-        project.build(finance.REVENUE, DAY1, now=now),
-        project.build(finance.BOARD_REPORT, now=now),
-    ]
-    assert [one.message for outcome in outcomes for one in outcome.report if one.bad] == []
-    assert all(outcome.published for outcome in outcomes)
+    run_finance_day(on_trino, tmp_path)
 
 
 def test_rules_share_one_scan_of_the_pinned_snapshot(on_trino, sent, tmp_path):
