@@ -77,12 +77,13 @@ def test_a_missing_store_shuts_the_gate(make_project, tmp_path):
             opened.publish(T, payments(DAY2, [2]), DAY2)
 
 
-def test_a_configured_source_needs_dq_init(make_project, tmp_path, dq):
-    (tmp_path / "dq.yaml").write_text("sources:\n  lake: {catalog: {uri: 'sqlite:///c.db', warehouse: ./lake}}")
+def test_a_configured_source_needs_dq_init(make_project, tmp_path, dq, monkeypatch):
+    (tmp_path / "dq.yaml").write_text("sources:\n  lake: {catalog: {uri: 'sqlite:///c.db', warehouse: lake}}")
     project = make_project(PAYMENTS)
     with pytest.raises(StoreError, match="dq init"):
         project.publish(T, payments(DAY1, [1]), DAY1)
     assert dq("init")[0] == 0
+    monkeypatch.chdir(tmp_path / "rules")  # relative paths still start at the project
     assert project.publish(f"lake.{T}", payments(DAY1, [1]), DAY1).published
     assert list((tmp_path / "lake").rglob("*.parquet"))
 

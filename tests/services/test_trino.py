@@ -12,6 +12,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 import sqlglot
+from hypothesis import given, settings
 from pyiceberg.manifest import DATA_FILE_TYPE
 from pyiceberg.types import IntegerType
 
@@ -25,6 +26,7 @@ from dq_assets.model.errors import EngineError
 from dq_assets.model.user_sql import parse_sql
 from dq_assets.tables.frames import open_frame
 from tests import test_cases
+from tests.audit.test_planner import awkward_cases, compare_with_plain_reading
 from tests.frames import DAY1, DAY2, PAYMENTS, REVENUE, frame, payments, seen, values
 from tests.lake import create, delete_positions
 from tests.on_postgres import database_for
@@ -49,11 +51,11 @@ def on_trino(server, write_rules, tmp_path, dq):
     def make(*rules, more_sources=None, **options):
         lake = {"catalog": {"uri": server.catalog_uri, "warehouse": server.warehouse}}
         lake |= {"engine": "trino", "trino": server.options | options}
-        settings = {
+        configured = {
             "sources": {"lake": lake, **(more_sources or {})},
             "store": database_for(server.catalog_uri, uuid4()),
         }
-        (tmp_path / "dq.yaml").write_text(json.dumps(settings))
+        (tmp_path / "dq.yaml").write_text(json.dumps(configured))
         project = dq_assets.Project(write_rules(*rules))
         assert dq("init")[0] == 0
         for namespace in project.catalog.list_namespaces():
@@ -92,6 +94,14 @@ def test_case(case, server, tmp_path):
         assert (first.status, "a Python rule cannot run on Trino" in first.message) == ("error", True)
     else:
         test_cases.verify(case, tmp_path, len(case["name"]) % 2, "trino")
+
+
+@settings(max_examples=8)
+@given(awkward_cases.filter(lambda case: len(case[0]) > 3))
+def test_results_equal_a_plain_reading(server, tmp_path_factory, case):
+    folder = tmp_path_factory.mktemp("data")
+    (folder / "dq.yaml").write_text(json.dumps({"sources": {"lake": {"trino": server.options}}}))
+    compare_with_plain_reading(case, folder, "trino")
 
 
 TRAPS = """

@@ -1,6 +1,7 @@
 """Reaches an Iceberg catalog from a source's settings."""
 
 import os
+import re
 from pathlib import Path
 
 from sqlalchemy import make_url
@@ -11,7 +12,12 @@ from dq_assets.tables.registry import SourceRequest
 
 
 def connect(request: SourceRequest) -> IcebergSource:
-    properties = {key: _anchored(request.root, key, value) for key, value in request.options.items()}
+    given = dict(request.options)
+    # To a REST catalog a bare word is a warehouse's name; to a SQL catalog it is a folder.
+    is_sql = given.get("type", "").lower() == "sql" or given.get("uri", "").startswith(("sqlite", "postgres"))
+    if is_sql and re.match(r"\w[^:]*$", given.get("warehouse", "")):
+        given["warehouse"] = f"./{given['warehouse']}"
+    properties = {key: _anchored(request.root, key, value) for key, value in given.items()}
     if "s3.endpoint" in properties and "client.region" not in properties:
         # With no region, PyIceberg would ask AWS about a bucket that is not there.
         properties.setdefault("s3.region", os.environ.get("AWS_REGION") or "us-east-1")
