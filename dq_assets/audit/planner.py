@@ -13,7 +13,7 @@ from dq_assets.engines.base import Engine
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.measure import Aggregate, Count, Measure, Rows, UniqueKey
-from dq_assets.model.relation import Input, Relation, as_written, inputs
+from dq_assets.model.relation import Input, Relation, as_written, calls_python, inputs
 
 
 class Planner:
@@ -35,7 +35,7 @@ class Planner:
     def measure(self, wanted: Iterable[Measure]) -> dict[Measure, Any]:
         """Each measure's value, or the DataError that kept it from being measured."""
         values: dict[Measure, Any] = {}
-        scans: dict[tuple[Relation, Measure | None], dict[Measure, exp.Expr]] = defaultdict(dict)
+        scans: dict[tuple[Relation, Measure | bool], dict[Measure, exp.Expr]] = defaultdict(dict)
         for measure in dict.fromkeys(wanted):
             try:
                 if isinstance(measure, Rows):
@@ -52,7 +52,8 @@ class Planner:
             else:
                 value = _value_of(simpler)
                 # A join would drag the other measures' columns through its hash table, so it scans alone.
-                scans[measure.rows, measure if value.find(exp.Select) else None][measure] = value
+                # Python rules share a scan of their own, which an engine may have to run elsewhere.
+                scans[measure.rows, measure if value.find(exp.Select) else calls_python(value)][measure] = value
         for (rows, _), shared in scans.items():
             values |= self._scan(rows, shared)
         return values

@@ -8,7 +8,7 @@ from sqlglot import exp
 from dq_assets.model.check import TableCheck, Verdict
 from dq_assets.model.masking import Json, is_measured, mask, to_json
 from dq_assets.model.measure import SAMPLE_ROWS
-from dq_assets.model.relation import as_written, attachment
+from dq_assets.model.relation import as_written, calls_python
 from dq_assets.model.result import Result, Status
 from dq_assets.model.scope import Scope
 
@@ -47,7 +47,7 @@ def to_result(judged: Sequence[tuple[Scope, Verdict]], *, show_values: bool) -> 
 def _reproducing(query: exp.Expr | None) -> str | None:
     """None for a rule in Python, which no query can repeat."""
     written = query and as_written(query)
-    if written is None or any(attachment(node) for node in written.find_all(exp.Anonymous)):
+    if written is None or calls_python(written):
         return None
     return written.sql("duckdb", copy=False)
 

@@ -145,6 +145,10 @@ class RowFunction(Attachment):
         return self.attach_to(sql.call(fresh_name(), exp.Struct(expressions=members)))
 
 
+def calls_python(tree: exp.Expr) -> bool:
+    return any(isinstance(attachment(node), RowFunction) for node in tree.find_all(exp.Anonymous))
+
+
 def leaf(source: Input) -> exp.Expr:
     return source.attach_to(exp.Table(this=sql.identifier(fresh_name())))
 

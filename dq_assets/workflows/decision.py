@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
+from dq_assets.model.errors import EngineError
 from dq_assets.model.relation import Relation
 from dq_assets.model.result import Report, Result, Status, objection
 from dq_assets.model.scope import Subject
@@ -44,8 +45,15 @@ def decide(staged: Staged) -> Decision:
     results = {result.id: result for result in session.audit(subject, on_new_rows, staged.base)}
     sorting = [rule for rule in on_new_rows if _sets_aside(results[rule.id], staged)]
     set_aside, set_aside_rows, objections = None, 0, []
-    if sorting:
-        parts = quarantine.split(session, subject, sorting)
+    try:
+        parts = quarantine.split(session, subject, sorting) if sorting else None
+    except EngineError as error:
+        cause = f"its failing rows could not be set aside: {error}"
+        results |= {
+            rule.id: replace(results[rule.id], status=Status.ERROR, message=cause, partitions={}) for rule in sorting
+        }
+        parts, sorting = None, []
+    if parts:
         staged, set_aside = replace(staged, rows=parts.kept), parts.set_aside
         subject, set_aside_rows = staged.subject(), session.count(set_aside)
         if staged.request.origin != "replay":

@@ -5,7 +5,8 @@ import pytest
 
 import dq_assets
 from dq_assets import DataError
-from dq_assets.model.errors import StoreError
+from dq_assets.engines.duckdb import DuckDBEngine
+from dq_assets.model.errors import EngineError, StoreError
 from dq_assets.tables.iceberg.source import IcebergSource
 from tests.frames import DAY1, DAY2, PAYMENTS, payments, seen, values
 
@@ -97,3 +98,13 @@ def test_writers_racing_with_one_key_publish_it_once(make_project, tmp_path):
     writers = [subprocess.Popen([sys.executable, "-c", script, tmp_path, str(number)]) for number in (1, 2, 3)]
     assert [writer.wait() for writer in writers] == [0, 0, 0]
     assert seen(project, T) == [0, 1, 2, 3]
+
+
+def test_an_engine_that_fails_while_setting_rows_aside_holds_the_batch_whole(make_project, monkeypatch):
+    project = make_project(PAYMENTS)
+    with monkeypatch.context() as patch:
+        patch.setattr(DuckDBEngine, "materialize", lambda *arguments: raises(EngineError("out of memory"))())
+        held = project.publish(T, payments(DAY1, range(4), currency=ONE_BAD), DAY1)
+    assert (held.published, held.report["currency"].status, seen(project, T)) == (False, "error", [])
+    project.release(held.batch_id, "the engine is back")
+    assert (seen(project, T), values(project.quarantined(T))) == ([0, 1, 2], [3])

@@ -89,11 +89,7 @@ def answer(engine, text, rows):
 @pytest.mark.parametrize("case", [case for case in test_cases.CASES if "refused" not in case.values[0]])
 def test_case(case, server, tmp_path):
     (tmp_path / "dq.yaml").write_text(json.dumps({"sources": {"lake": {"trino": server.options}}}))
-    if "python:" in case["rules"]:
-        first, *_ = test_cases.run(case, tmp_path, False, "trino")
-        assert (first.status, "a Python rule cannot run on Trino" in first.message) == ("error", True)
-    else:
-        test_cases.verify(case, tmp_path, len(case["name"]) % 2, "trino")
+    test_cases.verify(case, tmp_path, len(case["name"]) % 2, "trino")
 
 
 @settings(max_examples=8)
@@ -190,6 +186,13 @@ def test_the_gate_publishes_quarantines_holds_and_builds(on_trino, server, tmp_p
     assert server.sql(f"SHOW TABLES FROM {SCRATCH_NAMESPACE}") == []
     create(project, f"{SCRATCH_NAMESPACE}.left", payments(DAY1, [1]))
     assert sorted(table.name for table in project.discover().tables) == [T, "finance.revenue"]
+
+
+def test_a_python_rule_judges_the_rows_of_a_lake_table(on_trino, tmp_path):
+    project = on_trino(f"table: {T}\nchecks:\n  - {{python: 'own:even', id: even, severity: quarantine}}")
+    (tmp_path / "rules/own.py").write_text("def even(batch): return [id_ % 2 == 0 for id_ in batch['id'].to_pylist()]")
+    create(project, T, payments(DAY1, [1, 2, 3]))
+    assert (judged(project, "even"), values(project.quarantined(T))) == ([(2, 3)], [1, 3])
 
 
 def test_a_password_over_tls(server):

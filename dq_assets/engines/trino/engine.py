@@ -1,4 +1,4 @@
-"""Every measure runs on Trino. Rows that are only being copied, and that lie on this machine, do not go there."""
+"""Measures in SQL run on Trino. Rows that are only being copied, and that lie on this machine, do not go there."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -22,10 +22,10 @@ from dq_assets.model.relation import (
     Derived,
     Input,
     Relation,
-    RowFunction,
     Served,
     Stream,
     attachment,
+    calls_python,
     inputs,
     leaf,
 )
@@ -53,6 +53,8 @@ class TrinoEngine:
         self._cleanup.close()
 
     def run(self, query: exp.Expr) -> pa.Table:
+        if calls_python(query):  # Trino cannot call it, so the rows come to it
+            return self._local.run(query)
         try:
             return pa.Table.from_batches(list(self._fetch(self._prepare(query))))
         except EngineError:
@@ -74,7 +76,8 @@ class TrinoEngine:
         return self._columns(self._prepare(query))
 
     def materialize(self, name: str, query: exp.Expr) -> Relation:
-        if not any(source in self._made_by_trino or self._served(source) for source in inputs(query)):
+        is_on_trino = any(source in self._made_by_trino or self._served(source) for source in inputs(query))
+        if calls_python(query) or not is_on_trino:
             return self._local.materialize(name, query)
         prepared = self._prepare(query)
         schema = storable_schema(self._columns(prepared))
@@ -105,8 +108,6 @@ class TrinoEngine:
         return found if found and HttpUrl(found.server) == self._options.url else None
 
     def _prepare(self, query: exp.Expr) -> exp.Expr:
-        if any(isinstance(attachment(node), RowFunction) for node in query.find_all(exp.Anonymous)):
-            raise EngineError("a Python rule cannot run on Trino; write it as an expression, or use engine: duckdb")
         leaves = {n.name: source for n in query.find_all(exp.Table) if isinstance(source := attachment(n), Input)}
         reads = {name: self._read(name, source) for name, source in leaves.items()}
         translated = Translation((schema for _, schema in reads.values()), self._zone).of(query)
