@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 DBT_VENV := .venv-dbt
+DEMO_INSTALLED := .venv/.demo-installed
 DEMO ?= .demo
 PORT ?= 3000
 TRINO := .tools/trino
@@ -19,11 +20,17 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-demo: install
+# The demo alone needs no Spark and no test tools.
+$(DEMO_INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[demo]'
+	touch $@
+
+demo: $(DEMO_INSTALLED)
 	$(BIN)/dq demo "$(DEMO)"
 
 # Plays the demo first if it has not been played.
-ui: install
+ui: $(DEMO_INSTALLED)
 	@test -f "$(DEMO)/.dq-demo" || $(BIN)/dq demo "$(DEMO)"
 	DAGSTER_HOME="$$(cd "$(DEMO)" && pwd)/dagster_home" \
 		$(BIN)/dagster dev --workspace "$(DEMO)/workspace.yaml" --host 127.0.0.1 --port $(PORT)

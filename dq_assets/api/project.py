@@ -17,6 +17,7 @@ from dq_assets.model.errors import BlockedError, DataError
 from dq_assets.model.history import Mark
 from dq_assets.model.incident import Incident, Mute
 from dq_assets.model.result import Report
+from dq_assets.model.types import storable_schema
 from dq_assets.reports.status import statuses
 from dq_assets.reports.stops import Stops
 from dq_assets.workflows import batch_rows, build, gate, incident_actions, overrides, quarantine
@@ -152,8 +153,14 @@ class Project:
         retire(self.workspace, table, reason, by)
 
     def read(self, table: str) -> pa.Table:
-        """What consumers see."""
+        """What consumers see. That is no rows, and not an error, while every batch so far has been held."""
         workspace = self.workspace
+        spec = workspace.catalogue.find(table)
+        if spec and workspace.source_of(spec.name).open(spec.name) is None:
+            with workspace.store.read() as records:
+                offered = records.batches.of(spec.name, limit=1)
+                if offered and records.states.get(spec.name).audited_version is None and offered[0].schema:
+                    return storable_schema(offered[0].schema).empty_table()
         return batch_rows.read_all(open_existing(workspace, table).rows(), workspace.engine_of(table))
 
     def quarantined(self, table: str) -> pa.Table:

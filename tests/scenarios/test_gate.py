@@ -34,7 +34,7 @@ def test_a_reader_never_sees_a_held_row(make_project):
 def test_a_held_first_batch_creates_no_table(make_project):
     project = make_project(PAYMENTS)
     held = project.publish(T, payments(DAY1, [1], -1), DAY1)
-    assert project.catalog.list_tables("finance") == []
+    assert (project.catalog.list_tables("finance"), values(project.read(T))) == ([], [])
     assert project.release(held.batch_id, "a refund").published
     assert seen(project, T) == [1]
 
