@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import pyarrow as pa
 from sqlglot import exp
 
 from dq_assets.audit.partitions import partitions_of
 from dq_assets.model import keys, sql
-from dq_assets.model.batch import Batch, Origin
+from dq_assets.model.batch import Batch, BatchState, Origin
 from dq_assets.model.drift import Change, drift
 from dq_assets.model.errors import DataError
 from dq_assets.model.measure import Count
@@ -16,6 +17,7 @@ from dq_assets.model.partition import Partition
 from dq_assets.model.relation import Relation
 from dq_assets.model.scope import Subject
 from dq_assets.model.table import TableSpec, WriteMode
+from dq_assets.model.types import find_field
 from dq_assets.model.user_sql import BATCH_FUNCTION
 from dq_assets.store.holds import Override
 from dq_assets.tables.base import Removal, TableVersion
@@ -128,6 +130,8 @@ def stage(session: Session, request: Request, base: TableVersion | None, batch_i
         request = replace(request, rows=with_guessed_types_fixed(request.rows, base.schema, session.planner))
     with session.workspace.store.read() as records:
         state = records.states.get(table.name)
+    if base and not state.accepted_breaks and (typed := _first_typed(session, base, request.rows)):
+        state = replace(state, accepted_schema=request.rows.schema, accepted_breaks=typed)
     conformed = conform(request.rows, base.schema if base else None, state, session.planner)
     rows = conformed.rows.shown_as(batch_origin(batch_id))
     rows.columns(table.merge_key if request.write == "merge" else ())
@@ -135,6 +139,23 @@ def stage(session: Session, request: Request, base: TableVersion | None, batch_i
         _refuse_rows_outside(session, rows, request.partition)
         _refuse_repeated_hour(table, rows, request)
     return Staged(session, request, base, conformed, rows)
+
+
+def _first_typed(session: Session, base: TableVersion, offered: Relation) -> list[str]:
+    """Columns that are kept as text only because no batch has had a value in them. The first value gives the type."""
+    changes = drift(base.schema, offered.schema)
+    candidates = [change.column for change in changes if change.kind == "retyped" and change.old == pa.string()]
+    if not candidates:
+        return []
+    with session.workspace.store.read() as records:
+        schemas = [batch.schema for batch in records.batches.of(session.table.name, BatchState.PUBLISHED)]
+    rows = base.rows()
+    return [
+        name
+        for name in candidates
+        if {field.type for schema in schemas if (field := find_field(schema, name))} == {pa.null()}
+        and not session.count(rows.filter(sql.not_null(rows.column(name).sql)))
+    ]
 
 
 def _refuse_unnamed_replace(table: TableSpec, request: Request, base: TableVersion | None) -> None:

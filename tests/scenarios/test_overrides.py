@@ -145,3 +145,11 @@ def test_rollback_does_not_undo_another_writer_unasked(make_project):
         project.rollback(T, good.batch_id)
     project.rollback(T, good.batch_id, force=True)
     assert seen(project, T) == [1]
+
+
+def test_a_column_with_no_values_yet_takes_the_type_of_its_first(make_project):
+    project = make_project(f"table: {T}\ntier: 1\npartition_by: day")
+    project.publish(T, payments(DAY1, [1]).append_column("fee", pa.nulls(1)), DAY1)
+    assert project.publish(T, payments(DAY2, [2]).append_column("fee", [[7]]), DAY2).published
+    assert (seen(project, T), seen(project, T, "fee")) == ([1, 2], [7, None])
+    assert not project.publish(T, payments(DAY3, [3]).append_column("fee", [["x"]]), DAY3).published
