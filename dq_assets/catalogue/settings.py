@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from dq_assets.catalogue.options import DefaultName, Names, Switch, TableOptions, Tier
+from dq_assets.catalogue.service_settings import RESULT_TABLES, OpenMetadataSettings, PolicySettings, ResultSettings
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import line_of, read_yaml
 from dq_assets.engines.base import EngineChoice
@@ -106,6 +107,12 @@ class Settings(Strict):
     tiers: dict[Tier, dict[Literal[DefaultName, "written"], Switch]] = Field({})
     sets: dict[Text, Annotated[tuple[Typed, ...], Field(min_length=1)]] = Field({})
     alerts: AlertSettings = AlertSettings()
+    results: ResultSettings = ResultSettings()
+    dashboard_url: Text | None = Field(None, description="Where dq serve is reached, for links to it.")
+    pipeline_version: Text | None = Field(None, description="By default, the project's git commit.")
+    openlineage: dict[str, Any] | None = Field(None, description="The OpenLineage client's own settings.")
+    openmetadata: OpenMetadataSettings | None = None
+    policy: PolicySettings | None = None
     _document: Any = PrivateAttr(None)
 
     @model_validator(mode="after")
@@ -122,9 +129,26 @@ class Settings(Strict):
     def source_names(self) -> list[str]:
         return list(self.sources) or [LOCAL_SOURCE]
 
+    @property
+    def feeds(self) -> tuple[str, ...]:
+        """The other systems that are told of each batch."""
+        return tuple(name for name in ("openlineage", "openmetadata") if getattr(self, name) is not None)
+
+    def is_governed(self, table: str) -> bool:
+        return self.policy is not None and _any_match(self.spellings(table, in_project=True), self.policy.tables)
+
+    def is_results_table(self, table: str) -> bool:
+        """Whether it is one of the tables that results are exported to."""
+        source, name = self.locate(table)
+        in_namespace = name.lower().rpartition(".")[0] == self.results.namespace.lower()
+        ours = in_namespace and name.lower().rpartition(".")[2] in RESULT_TABLES
+        return ours and source.lower() == (self.results.source or self.default_source).lower()
+
     def includes(self, table: str) -> bool:
         """Whether discovery takes the table in."""
         configured, spellings = self.sources.get(self.locate(table)[0]), self.spellings(table)
+        if self.is_results_table(table):
+            return False
         if configured is None:
             return True
         return _any_match(spellings, configured.include) and not _any_match(spellings, configured.exclude)

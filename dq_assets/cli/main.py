@@ -10,11 +10,16 @@ from dq_assets.cli import (
     checking,
     contracts,
     demo,
+    explaining,
+    exporting,
     gate,
     importing,
     incidents,
     inspecting,
     monitors,
+    registering,
+    reporting,
+    serving,
     setup,
     watching,
 )
@@ -28,7 +33,10 @@ app = typer.Typer(
     # Pretty tracebacks can print local variables, which may hold cell values.
     pretty_exceptions_enable=False,
 )
-for group in (setup, checking, authoring, importing, contracts, watching, monitors, inspecting, incidents, gate, demo):
+for group in (
+    *(setup, checking, authoring, importing, contracts, watching, monitors, inspecting, incidents, gate),
+    *(explaining, reporting, serving, exporting, registering, demo),
+):
     app.add_typer(group.app)
 
 

@@ -1,15 +1,19 @@
-"""What a sender is."""
+"""What a sender and a feed are."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import datetime, timedelta
 from typing import Protocol
 
+from dq_assets.model.batch import BatchState
+from dq_assets.model.decision import DecisionRecord
 from dq_assets.model.errors import DqError
 from dq_assets.model.incident import Message
 
 TIMEOUT_SECONDS = 10
+FIRST_RETRY, LAST_RETRY = timedelta(seconds=30), timedelta(minutes=5)
 # The receiver is up and objects to this one message, which therefore must not hold back those about other things.
 REFUSED = "it refused the event (400); check the routing key"
 _sending = ContextVar("sending", default=False)
@@ -34,6 +38,23 @@ class DeliveryError(DqError):
     def __init__(self, cause: str, retry_after: float = 0) -> None:
         super().__init__(cause)
         self.retry_after = retry_after
+
+
+class RefusedError(DeliveryError):
+    """The receiver is up and objects to this one letter. It is tried again rarely, and holds back no other."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, retry_after=6 * 3_600)
+
+
+def retry_at(now: datetime, attempts: int, fault: Exception) -> datetime:
+    back_off: timedelta = min(FIRST_RETRY * 2 ** min(attempts, 10), LAST_RETRY)
+    return now + max(back_off, timedelta(seconds=getattr(fault, "retry_after", 0)))
+
+
+class Feed(Protocol):
+    def send(self, record: DecisionRecord, state: BatchState) -> None:
+        """`state` is what became of the batch when it was announced. Raises DeliveryError."""
 
 
 class Sender(Protocol):

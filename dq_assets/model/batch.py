@@ -96,6 +96,16 @@ class Hold:
 
 
 @dataclass(frozen=True)
+class Override:
+    table: str
+    action: str
+    batch_id: str | None
+    who: str
+    reason: str
+    at: datetime
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What the gate did with a batch. A hold is an outcome, not an exception."""
 

@@ -14,7 +14,7 @@ Resolution = Literal["cleared", "merged", "released", "fixed", "expected", "fals
 ChannelList = Literal["page", "alert", "digest"]
 Occasion = Literal["opened", "worse", "reopened", "reminder", "resolved", "suspect", "cleared", "digest"]
 # In place of a rule's id, for failures that no rule finds.
-BUILD, RULE_FILES, SOURCE, CHANNEL = "(build)", "(rule files)", "(source)", "(channel)"
+BUILD, RULE_FILES, SOURCE, CHANNEL, POLICY = "(build)", "(rule files)", "(source)", "(channel)", "(policy)"
 
 
 class Level(IntEnum):

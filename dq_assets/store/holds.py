@@ -1,24 +1,14 @@
 """Holds, and the overrides that people made."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import datetime
 
 import sqlalchemy as sa
 
-from dq_assets.model.batch import Hold
+from dq_assets.model.batch import Hold, Override
 from dq_assets.store.queries import Queries
 from dq_assets.store.schema import holds, overrides
-
-
-@dataclass(frozen=True)
-class Override:
-    table: str
-    action: str
-    batch_id: str | None
-    who: str
-    reason: str
-    at: datetime
 
 
 class Holds(Queries):

@@ -1,12 +1,14 @@
 """Everything that must leave the process. It is written with its cause, and stays until it is delivered."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
+from dq_assets.model.batch import Batch, BatchState
 from dq_assets.model.incident import Message, Route
 from dq_assets.store.queries import Queries
 from dq_assets.store.schema import outbox
@@ -25,13 +27,73 @@ class Letter:
     error: str | None
 
 
+@dataclass(frozen=True)
+class Announcement:
+    """A letter that tells a feed of a batch. What it says is read from the batch's decision record on delivery."""
+
+    number: int
+    batch_id: str
+    # What became of the batch then; it may have been released or rolled back since.
+    state: BatchState
+    attempts: int
+    next_at: datetime | None
+    error: str | None
+    # The receiver is up and objects to this one, so it holds back no other.
+    refused: bool
+
+
+@dataclass(frozen=True)
+class Backlog:
+    # None for the teams' channels.
+    feed: str | None
+    letters: int
+    oldest: datetime
+
+
 class Outbox(Queries):
+    def __init__(self, connection: sa.Connection, feeds: Sequence[str] = ()) -> None:
+        super().__init__(connection)
+        self._feeds = feeds
+
+    def announce(self, batch: Batch, now: datetime, feeds: Sequence[str] | None = None) -> None:
+        """By default to every feed that the project has."""
+        shared = {"route": {}, "message": {"batch": batch.id, "state": batch.state}, "created_at": now, "attempts": 0}
+        if rows := [shared | {"feed": feed} for feed in (self._feeds if feeds is None else feeds)]:
+            self._connection.execute(outbox.insert(), rows)
+
+    def announcements(self, feed: str, after: int = 0, limit: int | None = None) -> list[Announcement]:
+        """The undelivered ones, oldest first."""
+        waiting = (outbox.c.delivered_at.is_(None), outbox.c.feed == feed, outbox.c.number > after)
+        rows = self._connection.execute(sa.select(outbox).where(*waiting).order_by(outbox.c.number).limit(limit))
+        return [
+            Announcement(
+                row.number,
+                row.message["batch"],
+                BatchState(row.message["state"]),
+                row.attempts,
+                row.next_at,
+                row.error,
+                row.message.get("refused", False),
+            )
+            for row in rows
+        ]
+
+    def put_off(self, letter: Announcement, until: datetime, error: str, *, refused: bool) -> None:
+        message = {"batch": letter.batch_id, "state": letter.state, "refused": refused}
+        self.update(letter.number, attempts=letter.attempts + 1, next_at=until, error=error, message=message)
+
+    def backlog(self) -> list[Backlog]:
+        query = sa.select(outbox.c.feed, sa.func.count(), sa.func.min(outbox.c.created_at))
+        rows = self._connection.execute(query.where(outbox.c.delivered_at.is_(None)).group_by(outbox.c.feed))
+        return [Backlog(*row) for row in rows]
+
     def add(self, route: Route, message: Message, now: datetime) -> None:
         bodies = {"route": route.model_dump(mode="json"), "message": message.model_dump(mode="json")}
         self._connection.execute(outbox.insert().values(**bodies, created_at=now, attempts=0))
 
     def _select(self, *conditions: sa.ColumnElement[bool]) -> list[Letter]:
-        rows = self._rows(sa.select(outbox).where(*conditions).order_by(outbox.c.number))
+        columns = (column for column in outbox.c if column is not outbox.c.feed)
+        rows = self._rows(sa.select(*columns).where(outbox.c.feed.is_(None), *conditions).order_by(outbox.c.number))
         for row in rows:
             row.update(route=Route(**row["route"]), message=Message(**row["message"]))
         return [Letter(**row) for row in rows]

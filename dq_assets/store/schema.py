@@ -93,6 +93,24 @@ results = sa.Table(
     sa.Index("results_by_rule", "table", "rule_id", "created_at"),
 )
 
+definitions = sa.Table(
+    "definitions",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("body", sa.JSON, nullable=False),
+)
+
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    sa.Column("batch_id", sa.Text, sa.ForeignKey("batches.id"), primary_key=True),
+    sa.Column("definition", sa.Text, sa.ForeignKey("definitions.digest"), nullable=False),
+    sa.Column("pipeline_version", sa.Text),
+    sa.Column("audit_seconds", sa.Float, nullable=False),
+    sa.Column("input_columns", sa.JSON, nullable=False),
+    sa.Column("policy", sa.JSON),
+)
+
 holds = sa.Table(
     "holds",
     metadata,
@@ -292,6 +310,8 @@ outbox = sa.Table(
     sa.Column("next_at", Moment),
     sa.Column("delivered_at", Moment),
     sa.Column("error", sa.Text),
-    sa.Index("outbox_undelivered", "delivered_at"),
+    # The system that it is for; NULL for a team's channel.
+    sa.Column("feed", sa.Text),
+    sa.Index("outbox_undelivered", "delivered_at", "feed"),
     sa.Index("outbox_by_time", "created_at"),
 )

@@ -1,6 +1,6 @@
 """Opens the store and gives transactions on it. Any failure raises StoreError, which shuts the gate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from dq_assets.model.errors import StoreError
 from dq_assets.model.masking import without_secrets
 from dq_assets.store.batches import Batches
 from dq_assets.store.database import Database
+from dq_assets.store.decisions import Decisions
 from dq_assets.store.discoveries import Discoveries
 from dq_assets.store.events import Builds, Events
 from dq_assets.store.firings import Firings
@@ -28,8 +29,9 @@ LOCK_SECONDS = 3600
 class Records:
     """Everything in the store, within one transaction."""
 
-    def __init__(self, connection: sa.Connection) -> None:
+    def __init__(self, connection: sa.Connection, feeds: Sequence[str] = ()) -> None:
         self.batches = Batches(connection)
+        self.decisions = Decisions(connection)
         self.holds = Holds(connection)
         self.overrides = Overrides(connection)
         self.states = States(connection)
@@ -40,15 +42,16 @@ class Records:
         self.failures = Failures(connection)
         self.incidents = Incidents(connection)
         self.mutes = Mutes(connection)
-        self.outbox = Outbox(connection)
+        self.outbox = Outbox(connection, feeds)
         self.events = Events(connection)
         self.builds = Builds(connection)
         self.firings = Firings(connection)
 
 
 class Store:
-    def __init__(self, address: Path | str, *, create: bool = False) -> None:
-        """`address` is a SQLite file's path, or a PostgreSQL URL as text."""
+    def __init__(self, address: Path | str, *, create: bool = False, feeds: Sequence[str] = ()) -> None:
+        """`address` is a SQLite file's path, or a PostgreSQL URL as text. `feeds` are told of each batch."""
+        self._feeds = feeds
         self._name = str(address) if isinstance(address, Path) else "in PostgreSQL"
         with self._errors():
             self._database: Database = (
@@ -74,7 +77,7 @@ class Store:
     @contextmanager
     def _records(self, *, writes: bool) -> Iterator[Records]:
         with self._errors(), self._database.transaction(writes=writes) as connection:
-            yield Records(connection)
+            yield Records(connection, self._feeds)
 
     def read(self) -> AbstractContextManager[Records]:
         return self._records(writes=False)

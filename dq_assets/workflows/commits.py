@@ -50,7 +50,7 @@ def audit_commits(session: Session, current: TableVersion, run_id: str | None = 
         outcome, monitoring = _judge(session, current, state, judged, count, changed=changed, run_id=run_id)
     with store.write() as records:
         if outcome and monitoring:
-            outcome = record_audit(records, outcome, table, session.now)
+            outcome = record_audit(records, outcome, session)
             monitoring.save(records, outcome.batch_id, outcome.report)
             for partition in new.expired:
                 records.findings.clear(table.name, partition.key)

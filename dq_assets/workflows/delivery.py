@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from dq_assets.catalogue.teams import Channel, Teams, load_teams
-from dq_assets.integrations.base import REFUSED, DeliveryError, Sender
+from dq_assets.integrations.base import REFUSED, DeliveryError, Sender, retry_at
 from dq_assets.model.clock import current_time
 from dq_assets.model.errors import Place, RuleError
 from dq_assets.model.incident import CHANNEL, Message, Route
@@ -17,9 +17,9 @@ from dq_assets.store.database import TableBusyError
 from dq_assets.store.outbox import Letter
 from dq_assets.workflows.alerting import update_incidents
 from dq_assets.workflows.failures import note_conditions
+from dq_assets.workflows.feeds import deliver_feeds
 from dq_assets.workflows.workspace import Workspace
 
-FIRST_RETRY, LAST_RETRY = timedelta(seconds=30), timedelta(minutes=5)
 DEAD_AFTER = timedelta(minutes=15)
 CHANNELS_AT_ONCE = 16
 _NOT_SENT = "not sent: the channel that it was about had recovered"
@@ -33,7 +33,7 @@ class AlertPass:
 
 
 def alert_pass(workspace: Workspace, now: datetime | None = None, deadline: float | None = None) -> AlertPass:
-    """Update incidents, deliver, and ping the heartbeat. `deadline` is a time of `time.monotonic`."""
+    """Update incidents, deliver, ping the heartbeat, and tell the feeds. `deadline` is a time of `time.monotonic`."""
     now = current_time(now)
     done = AlertPass(update_incidents(workspace, now))
     with suppress(TableBusyError), workspace.store.lock("(outbox)", wait=0):  # else another process is delivering
@@ -45,6 +45,7 @@ def alert_pass(workspace: Workspace, now: datetime | None = None, deadline: floa
             ping(workspace.settings.expanded(heartbeat, "alerts", "heartbeat"))
         except (DeliveryError, RuleError) as error:
             done.faults.append(str(error))
+    done.faults += deliver_feeds(workspace, now, deadline)
     return done
 
 
@@ -137,10 +138,9 @@ def _deliver_queue(
 
 
 def _try_later(workspace: Workspace, letter: Letter, fault: Exception, now: datetime) -> None:
-    back_off = min(FIRST_RETRY * 2 ** min(letter.attempts, 10), LAST_RETRY)
-    wait = max(back_off, timedelta(seconds=getattr(fault, "retry_after", 0)))
+    when = retry_at(now, letter.attempts, fault)
     with workspace.store.write() as records:
-        records.outbox.update(letter.number, attempts=letter.attempts + 1, next_at=now + wait, error=str(fault))
+        records.outbox.update(letter.number, attempts=letter.attempts + 1, next_at=when, error=str(fault))
 
 
 def _senders(workspace: Workspace, teams: Teams, route: Route) -> list[Sender]:

@@ -6,7 +6,7 @@ from datetime import datetime
 from dq_assets.alerts.symptoms import columns_of, symptom_of
 from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.model.batch import Batch, BatchState
-from dq_assets.model.incident import BUILD, Failure, Symptom
+from dq_assets.model.incident import BUILD, POLICY, Failure, Symptom
 from dq_assets.model.result import Report, Result, Status, objection
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import TableSpec
@@ -49,6 +49,24 @@ def note_verdicts(records: Records, table: TableSpec, batch: Batch, report: Repo
             incident_id=before.incident_id if before else None,
         )
         records.failures.put(failure)
+
+
+def note_refusal(records: Records, table: TableSpec, batch: Batch) -> None:
+    """The policy held a batch that its rules had passed."""
+    before = next((failure for failure in records.failures.lasting(table.name) if failure.rule_id == POLICY), None)
+    failure = before or Failure(
+        table=table.name,
+        rule_id=POLICY,
+        symptom="build",
+        severity=Severity.BLOCK,
+        message="",
+        opened_at=batch.created_at,
+        first_batch_id=batch.id,
+        withheld=True,
+        tier=table.tier,
+    )
+    news = {"message": batch.held_for, "batch_id": batch.id, "held_batches": (*failure.held_batches, batch.id)}
+    records.failures.put(failure.model_copy(update=news))
 
 
 def _says_all_is_well(batch: Batch, result: Result) -> bool:

@@ -7,13 +7,15 @@ from dataclasses import replace
 
 from dq_assets.model import keys, sql
 from dq_assets.model.batch import Batch, BatchState, Outcome, new_batch_id
+from dq_assets.model.decision import Basis
 from dq_assets.model.errors import CommitConflictError, DataError, SourceBusyError, VersionGoneError
 from dq_assets.model.partition import WHOLE, key_of
 from dq_assets.tables.base import Removal, Write
 from dq_assets.workflows import quarantine
 from dq_assets.workflows.commits import audit_commits
 from dq_assets.workflows.decision import Decision, decide
-from dq_assets.workflows.recording import record_held, record_published
+from dq_assets.workflows.policy import ask_policy, refusal
+from dq_assets.workflows.recording import add_batch, record_held, record_published
 from dq_assets.workflows.recovery import exclusive, settle_pending
 from dq_assets.workflows.review import review
 from dq_assets.workflows.session import Session, open_existing
@@ -85,13 +87,22 @@ def _attempt(session: Session, request: Request) -> Outcome:
         inputs={**(request.releases.inputs if request.releases else {}), **session.versions_read},
     )
     forced = request.origin == "release" or (session.table.mode == "observe" and request.origin != "replay")
-    if request.origin == "replay" and (decision.objections or decision.set_aside_rows == decision.input_rows):
-        return _leave_in_quarantine(session, batch, decision)
-    if not decision.objections or (forced and decision.writable):
-        return _commit(session, replace(batch, held_for=None) if request.releases else batch, decision)
+    passes = not decision.objections or (forced and decision.writable)
+    if request.origin == "replay" and decision.set_aside_rows == decision.input_rows:
+        passes = False
+    answer = None
+    if passes and not request.releases:
+        answer = ask_policy(session, replace(batch, quarantined_rows=decision.set_aside_rows), decision.report)
+    if answer and not answer.allowed:
+        passes, batch = False, replace(batch, held_for=refusal(answer))
+    basis = session.basis(batch, answer)
+    if passes:
+        return _commit(session, replace(batch, held_for=None) if request.releases else batch, decision, basis)
+    if request.origin == "replay":
+        return _leave_in_quarantine(session, batch, decision, basis)
     if request.releases:
         raise DataError(f"batch {request.releases.id} cannot be released: {decision.held_for}")
-    return _hold(session, batch, decision)
+    return _hold(session, batch, decision, basis)
 
 
 def _superseded(staged: Staged) -> tuple[str, ...]:
@@ -126,23 +137,23 @@ def _has_every_key_of(staged: Staged, earlier: Batch) -> bool:
         return False
 
 
-def _hold(session: Session, batch: Batch, decision: Decision) -> Outcome:
+def _hold(session: Session, batch: Batch, decision: Decision, basis: Basis) -> Outcome:
     address = session.source.stash(session.table.name, batch.id, decision.staged.request.rows, session.engine)
     with session.workspace.store.write() as records:
         held = record_held(
-            records, session.table, replace(batch, state=BatchState.HELD, held_file=address), decision.report
+            records, session.table, replace(batch, state=BatchState.HELD, held_file=address), decision.report, basis
         )
     return Outcome(held, decision.report)
 
 
-def _leave_in_quarantine(session: Session, batch: Batch, decision: Decision) -> Outcome:
-    why = decision.held_for or "every row still fails"
+def _leave_in_quarantine(session: Session, batch: Batch, decision: Decision, basis: Basis) -> Outcome:
+    why = batch.held_for or "every row still fails"
     judged = replace(batch, state=BatchState.AUDITED, quarantined_rows=decision.input_rows, held_for=why)
     with session.workspace.store.write() as records:
-        return Outcome(records.batches.add(judged, decision.report), decision.report)
+        return Outcome(add_batch(records, judged, decision.report, basis), decision.report)
 
 
-def _commit(session: Session, batch: Batch, decision: Decision) -> Outcome:
+def _commit(session: Session, batch: Batch, decision: Decision, basis: Basis) -> Outcome:
     staged, table, store = decision.staged, session.table, session.workspace.store
     set_aside = session.source.open(table.quarantine_name)
     batch = replace(
@@ -153,7 +164,7 @@ def _commit(session: Session, batch: Batch, decision: Decision) -> Outcome:
     )
     # Recorded first, so that after a crash the lake can be asked whether this batch landed.
     with store.write() as records:
-        batch = records.batches.add(batch, decision.report)
+        batch = add_batch(records, batch, decision.report, basis)
         decision.monitoring.save(records, batch.id, decision.report)
         if staged.request.override and staged.request.override not in records.overrides.of(table.name):
             records.overrides.add(staged.request.override)

@@ -7,7 +7,7 @@ from datetime import datetime
 import pyarrow as pa
 
 from dq_assets.model import keys
-from dq_assets.model.batch import Batch, BatchState, Outcome
+from dq_assets.model.batch import Batch, BatchState, Outcome, Override
 from dq_assets.model.clock import current_time
 from dq_assets.model.drift import Change, drift
 from dq_assets.model.errors import DataError, VersionGoneError
@@ -15,7 +15,6 @@ from dq_assets.model.partition import WHOLE
 from dq_assets.model.relation import Relation
 from dq_assets.model.table import TableSpec
 from dq_assets.model.types import storable_schema
-from dq_assets.store.holds import Override
 from dq_assets.workflows import quarantine
 from dq_assets.workflows.batch_rows import find_batch, rows_of
 from dq_assets.workflows.conform import in_table_terms

@@ -62,7 +62,7 @@ def judge_quiet_period(session: Session, current: TableVersion) -> tuple[Outcome
             batch = Batch(
                 new_batch_id(), table.name, BatchState.AUDITED, "schedule", now, keys, version=current.version
             )
-            outcome = record_audit(records, Outcome(batch, Report(judged)), table, now)
+            outcome = record_audit(records, Outcome(batch, Report(judged)), session)
         records.states.set(table.name, monitored_period=period.key)
     return outcome, period.following().end + grace
 

@@ -54,5 +54,5 @@ def recheck(
             inputs=session.versions_read,
         )
         with workspace.store.write() as records:
-            outcome = record_audit(records, Outcome(batch, Report(tuple(results))), table, session.now)
+            outcome = record_audit(records, Outcome(batch, Report(tuple(results))), session)
         return with_upkeep(outcome, judge_upkeep(session, current, run_id)[0], session)

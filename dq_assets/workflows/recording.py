@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from dq_assets.model.batch import Batch, BatchState, Hold, Outcome
+from dq_assets.model.decision import Basis
 from dq_assets.model.partition import Partition
 from dq_assets.model.result import Report, Result, Status, blocks, objection
 from dq_assets.model.severity import Severity
@@ -13,13 +14,30 @@ from dq_assets.model.table import TableSpec
 from dq_assets.store.states import Finding
 from dq_assets.store.store import Records
 from dq_assets.tables.base import TableVersion
-from dq_assets.workflows.failures import note_verdicts
+from dq_assets.workflows.failures import note_refusal, note_verdicts
+from dq_assets.workflows.session import Session
 
 
-def record_held(records: Records, table: TableSpec, batch: Batch, report: Report) -> Batch:
+def add_batch(records: Records, batch: Batch, report: Report, basis: Basis) -> Batch:
     batch = records.batches.add(batch, report)
+    records.decisions.add(batch.id, basis)
+    if batch.state is not BatchState.PENDING:
+        _note_settled(records, batch)
+    return batch
+
+
+def _note_settled(records: Records, batch: Batch) -> None:
+    """Once for each batch, when its fate is known."""
+    records.outbox.announce(batch, batch.created_at)
+
+
+def record_held(records: Records, table: TableSpec, batch: Batch, report: Report, basis: Basis) -> Batch:
+    batch = add_batch(records, batch, report, basis)
     _end_superseded(records, batch, batch.created_at)
-    note_verdicts(records, table, batch, report)
+    if basis.policy and not basis.policy.allowed:
+        note_refusal(records, table, batch)
+    else:
+        note_verdicts(records, table, batch, report)
     reason = batch.held_for or ""
     records.holds.add(
         Hold(batch.table, partition, batch.id, reason, batch.created_at) for partition in batch.partitions
@@ -34,6 +52,7 @@ def record_published(records: Records, outcome: Outcome, table: TableSpec, lande
     records.batches.update(
         batch.id, state=BatchState.PUBLISHED, version=batch.version, quarantine_version=batch.quarantine_version
     )
+    _note_settled(records, replace(batch, state=BatchState.PUBLISHED))
     _end_superseded(records, batch, now)
     if batch.releases:
         records.batches.update(batch.releases, state=BatchState.RELEASED)
@@ -60,9 +79,9 @@ def _end_superseded(records: Records, batch: Batch, now: datetime) -> None:
         records.holds.close(earlier, now)
 
 
-def record_audit(records: Records, outcome: Outcome, table: TableSpec, now: datetime) -> Outcome:
+def record_audit(records: Records, outcome: Outcome, session: Session) -> Outcome:
     """For rows judged where they stand. A blocking result holds the partitions that it failed in."""
-    batch, report = outcome.batch, outcome.report
+    batch, report, table, now = outcome.batch, outcome.report, session.table, session.now
     # Running checks again must neither hold what someone released nor report a known fault twice.
     known = records.findings.of(table.name) if batch.origin == "recheck" else []
     seen = {(finding.rule_id, finding.partition) for finding in known}
@@ -73,9 +92,8 @@ def record_audit(records: Records, outcome: Outcome, table: TableSpec, now: date
                 reasons[partition].append(why)
     held = bool(reasons) and table.mode == "enforce"
     held_for = "; ".join(list(dict.fromkeys(why for found in reasons.values() for why in found))[:3]) or None
-    batch = records.batches.add(
-        replace(batch, state=BatchState.HELD if held else batch.state, held_for=held_for), report
-    )
+    batch = replace(batch, state=BatchState.HELD if held else batch.state, held_for=held_for)
+    batch = add_batch(records, batch, report, session.basis(batch))
     record_findings(records, table, batch, report, seen)
     note_verdicts(records, table, batch, report)
     records.holds.add(

@@ -1,5 +1,6 @@
 """One piece of work on a table: an engine, and one version of each table that it reads."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -10,7 +11,9 @@ from dq_assets.audit.auditor import audit
 from dq_assets.audit.planner import Planner
 from dq_assets.engines import open_engine
 from dq_assets.engines.base import Engine, EngineChoice
+from dq_assets.model.batch import Batch
 from dq_assets.model.clock import current_time
+from dq_assets.model.decision import Basis, Definition, PolicyAnswer
 from dq_assets.model.errors import DataError
 from dq_assets.model.measure import Count
 from dq_assets.model.partition import Partition
@@ -25,6 +28,7 @@ from dq_assets.workflows.workspace import Workspace
 class Session:
     def __init__(self, workspace: Workspace, table: TableSpec, now: datetime, engines: ExitStack) -> None:
         self.workspace, self.table, self.now, self._engines = workspace, table, now, engines
+        self._began = time.monotonic()
         self._open(workspace.engine_of(table.name))
         # Versions to read in place of the newest, by name in lower case.
         self.pins: dict[str, str] = {}
@@ -73,6 +77,11 @@ class Session:
         if (choice := self.workspace.settings.engine_of(source)) != self._choice:
             opened = cache(lambda: self._engines.enter_context(open_engine(choice, self.table.zone)))
             self.planner.measure_at_home(rows, self._homes.setdefault(source, opened))
+
+    def basis(self, batch: Batch, policy: PolicyAnswer | None = None) -> Basis:
+        version = None if batch.in_place else self.workspace.pipeline_version()
+        columns = {name: opened.schema.names for name, opened in self._opened.items()}
+        return Basis(Definition.of(self.table), version, time.monotonic() - self._began, columns, policy)
 
     def span(self, partitions: Sequence[Partition] | None) -> Span | None:
         by = self.table.partition_by

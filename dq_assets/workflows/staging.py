@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from dq_assets.audit.partitions import partitions_of
 from dq_assets.model import keys, sql
-from dq_assets.model.batch import Batch, BatchState, Origin
+from dq_assets.model.batch import Batch, BatchState, Origin, Override
 from dq_assets.model.drift import Change, drift
 from dq_assets.model.errors import DataError
 from dq_assets.model.measure import Count
@@ -19,7 +19,6 @@ from dq_assets.model.scope import Subject
 from dq_assets.model.table import TableSpec, WriteMode
 from dq_assets.model.types import find_field
 from dq_assets.model.user_sql import BATCH_FUNCTION
-from dq_assets.store.holds import Override
 from dq_assets.tables.base import Removal, TableVersion
 from dq_assets.workflows.conform import Conformed, conform, lossy, with_guessed_types_fixed
 from dq_assets.workflows.session import Session

@@ -70,7 +70,7 @@ def _save(
         if changed := tuple(result for result in results if before.get(result.id) != verdicts[result.id]):
             version = current.version if current else None
             batch = Batch(new_batch_id(), table.name, BatchState.AUDITED, "schedule", now, (WHOLE,), version=version)
-            outcome = record_audit(records, Outcome(replace(batch, run_id=run_id), Report(changed)), table, now)
+            outcome = record_audit(records, Outcome(replace(batch, run_id=run_id), Report(changed)), session)
         expiries = [datetime.fromisoformat(result.holds_until) for result in results if result.holds_until]
         expiry = min(expiries, default=None)
         closings = [Partition.from_key(key, table.zone) for key in records.waiting.of(table.name)] if current else []

@@ -1,6 +1,7 @@
 """A project's folder, opened: its catalogue, its store and its sources, each on first use."""
 
 import re
+import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -97,8 +98,18 @@ class Workspace:
                 f"store: {address.partition('://')[0]}:// is not supported; give a file's path, or postgresql://..."
             )
             raise RuleError([Problem(self.settings.place("store"), message)])
-        self._store = Store(address if is_postgres else self.root / address.removeprefix("sqlite:///"), create=create)
+        where = address if is_postgres else self.root / address.removeprefix("sqlite:///")
+        self._store = Store(where, create=create, feeds=self.settings.feeds)
         return self._store
+
+    def pipeline_version(self) -> str | None:
+        if given := self.settings.pipeline_version:
+            return self.settings.expanded(given, "pipeline_version")
+        try:
+            git = subprocess.run(["git", "rev-parse", "HEAD"], cwd=self.root, capture_output=True, text=True)
+        except OSError:
+            return None
+        return git.stdout.strip() if git.returncode == 0 else None
 
     def source_name(self, table: str) -> str:
         return self.settings.locate(table)[0]

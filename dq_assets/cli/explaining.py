@@ -1,0 +1,5 @@
+"""`dq explain`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`dq export`."""
+
+import typer
+
+app = typer.Typer()

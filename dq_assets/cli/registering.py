@@ -1,0 +1,5 @@
+"""`dq register`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`dq report`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`dq serve`."""
+
+import typer
+
+app = typer.Typer()

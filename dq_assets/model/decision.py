@@ -1,0 +1,112 @@
+"""What a batch was judged by, kept so that the decision can be explained after the rules have changed."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+from dq_assets.model.batch import Batch, Override
+from dq_assets.model.check import Dimension
+from dq_assets.model.result import Report
+from dq_assets.model.severity import Severity
+from dq_assets.model.table import Rule, TableSpec
+from dq_assets.model.values import Strict
+
+
+class RuleText(Strict):
+    id: str
+    kind: str
+    severity: Severity
+    dimension: Dimension
+    expected: str
+    columns: tuple[str, ...] = ()
+    reason: str | None = None
+    owner: str | None = None
+    place: str
+    is_default: bool = False
+
+    @classmethod
+    def of(cls, rule: Rule) -> "RuleText":
+        return cls(
+            id=rule.id,
+            kind=rule.check.kind,
+            severity=rule.severity,
+            dimension=rule.dimension,
+            expected=rule.expected(),
+            columns=rule.check.column_names(),
+            reason=rule.reason,
+            owner=rule.owner,
+            place=str(rule.place),
+            is_default=rule.is_default,
+        )
+
+
+class Definition(Strict):
+    """A table and its rules, as they stood."""
+
+    table: str
+    domain: str
+    tier: int
+    owner: str | None = None
+    description: str | None = None
+    mode: str = "enforce"
+    pii: tuple[str, ...] = ()
+    query: str | None = None
+    depends_on: tuple[str, ...] = ()
+    rules: tuple[RuleText, ...] = ()
+
+    @classmethod
+    def of(cls, table: TableSpec) -> "Definition":
+        return cls(
+            table=table.name,
+            domain=table.domain,
+            tier=table.tier,
+            owner=table.owner,
+            description=table.description,
+            mode=table.mode,
+            pii=table.pii,
+            query=str(table.query) if table.query else None,
+            depends_on=tuple(dependency.table for dependency in table.depends_on),
+            rules=tuple(map(RuleText.of, table.rules)),
+        )
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:24]
+
+
+class PolicyAnswer(Strict):
+    path: str
+    allowed: bool
+    reasons: tuple[str, ...] = ()
+    # The policy server's own, where it logs decisions.
+    decision_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What is known of a batch besides its rows and verdicts."""
+
+    definition: Definition
+    # Only for rows that we wrote.
+    pipeline_version: str | None
+    audit_seconds: float
+    # The names of the columns of each table that was read, as they then were.
+    input_columns: dict[str, list[str]]
+    policy: PolicyAnswer | None = None
+
+
+@dataclass(frozen=True)
+class DecisionRecord:
+    batch: Batch
+    report: Report
+    # None for a batch that was stored in format 0001.
+    basis: Basis | None
+    # Those on this batch, or on the held one that it releases. Oldest first.
+    overrides: tuple[Override, ...] = ()
+
+    @property
+    def pii(self) -> tuple[str, ...]:
+        """The columns under `pii:` that the batch has."""
+        declared = self.basis.definition.pii if self.basis else ()
+        present = {name.lower() for name in self.batch.schema.names} if self.batch.schema else set()
+        return tuple(name for name in declared if name.lower() in present)
