@@ -4,11 +4,13 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 
+from pydantic import Field
+
 from dq_assets.model.batch import Batch, Override
 from dq_assets.model.check import Dimension
 from dq_assets.model.result import Report
 from dq_assets.model.severity import Severity
-from dq_assets.model.table import Rule, TableSpec
+from dq_assets.model.table import ColumnOrigin, Rule, TableSpec
 from dq_assets.model.values import Strict
 
 
@@ -50,7 +52,10 @@ class Definition(Strict):
     description: str | None = None
     mode: str = "enforce"
     pii: tuple[str, ...] = ()
+    # As it was written, and as it was understood.
     query: str | None = None
+    duckdb_query: str | None = None
+    column_lineage: dict[str, ColumnOrigin] = Field(default_factory=dict)
     depends_on: tuple[str, ...] = ()
     rules: tuple[RuleText, ...] = ()
 
@@ -64,7 +69,9 @@ class Definition(Strict):
             description=table.description,
             mode=table.mode,
             pii=table.pii,
-            query=str(table.query) if table.query else None,
+            query=table.query.text if table.query else None,
+            duckdb_query=table.query.tree.sql("duckdb") if table.query else None,
+            column_lineage=dict(table.column_lineage),
             depends_on=tuple(dependency.table for dependency in table.depends_on),
             rules=tuple(map(RuleText.of, table.rules)),
         )
@@ -103,6 +110,20 @@ class DecisionRecord:
     basis: Basis | None
     # Those on this batch, or on the held one that it releases. Oldest first.
     overrides: tuple[Override, ...] = ()
+    # For a release, the record of the held batch, which knows how the rows were made.
+    released: "DecisionRecord | None" = None
+
+    @property
+    def written_under(self) -> Basis | None:
+        """The basis as of when the rows were made."""
+        return self.released.written_under if self.released else self.basis
+
+    @property
+    def built_under(self) -> Basis | None:
+        """The same, but only if a build made them: a table's query says nothing of rows published by hand."""
+        if self.released:
+            return self.released.built_under
+        return self.basis if self.batch.origin == "build" else None
 
     @property
     def pii(self) -> tuple[str, ...]:

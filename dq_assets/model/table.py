@@ -1,13 +1,14 @@
 """A table and its rules, as the catalogue resolved them."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from dq_assets.model.check import Check, Dimension, Extent, RowCheck, TableCheck
 from dq_assets.model.errors import DataError, Place
@@ -15,10 +16,11 @@ from dq_assets.model.examples import Examples
 from dq_assets.model.partition import Partition, Partitioning
 from dq_assets.model.severity import Severity
 from dq_assets.model.user_sql import UserSql
-from dq_assets.model.values import AnyCase, Duration, Strict, TableName, Text
+from dq_assets.model.values import AnyCase, Duration, OneOrMany, Strict, TableName, Text, table_name
 
 Stage = Literal["ingest", "land", "transform", "serve"]
 WriteMode = Literal["replace", "append", "merge"]
+Derivation = Literal["identity", "transformation", "aggregation"]
 QUARANTINE_SUFFIX = "__quarantine"
 
 
@@ -42,6 +44,40 @@ class Dependency(Strict):
     @classmethod
     def _from_name(cls, value: Any) -> Any:
         return {"table": value} if isinstance(value, str) else value
+
+
+def _column_of_a_table(text: str) -> str:
+    table, _, column = (part.strip() for part in text.rpartition("."))
+    if not table or not column:
+        raise ValueError(f'"{text}" does not name a table and a column; write it like sales.orders.amount')
+    return f"{table_name(table)}.{column}"
+
+
+class ColumnOrigin(Strict):
+    """What a column is made from, where no query shows it."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    sources: Annotated[tuple[Annotated[Text, AfterValidator(_column_of_a_table)], ...], OneOrMany] = Field(
+        alias="from", min_length=1
+    )
+    kind: Annotated[Derivation, AnyCase] | None = None
+    masking: bool = False
+    description: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_names(cls, value: Any) -> Any:
+        return {"from": value} if isinstance(value, str | list | tuple) else value
+
+    @property
+    def columns(self) -> list[tuple[str, str]]:
+        return [(table, column) for table, _, column in (source.rpartition(".") for source in self.sources)]
+
+    @property
+    def derivation(self) -> Derivation:
+        copied = len(self.sources) == 1 and not self.masking and not self.description
+        return self.kind or ("identity" if copied else "transformation")
 
 
 @dataclass(frozen=True)
@@ -111,6 +147,7 @@ class TableSpec:
     max_quarantine: Decimal = Decimal("0.05")
     query: UserSql | None = None
     depends_on: tuple[Dependency, ...] = ()
+    column_lineage: Mapping[str, ColumnOrigin] = field(default_factory=dict, hash=False)
     # Whether a source listed it, and whether a file or a function describes it.
     is_discovered: bool = False
     is_described: bool = True

@@ -40,4 +40,5 @@ class Decisions(Queries):
             return None
         overrides = Overrides(self._connection).of(batch.table)
         own = [one for one in reversed(overrides) if one.batch_id and one.batch_id in (batch.id, batch.releases)]
-        return DecisionRecord(batch, batches.report(batch.id), self.basis(batch.id), tuple(own))
+        released = self.record(batch.releases) if batch.releases else None
+        return DecisionRecord(batch, batches.report(batch.id), self.basis(batch.id), tuple(own), released)
