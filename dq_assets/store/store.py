@@ -15,13 +15,16 @@ from dq_assets.store.discoveries import Discoveries
 from dq_assets.store.events import Builds, Events
 from dq_assets.store.firings import Firings
 from dq_assets.store.holds import Holds, Overrides
-from dq_assets.store.incidents import Failures, Incidents, Mutes
+from dq_assets.store.incidents import Failures, Mutes
 from dq_assets.store.migrate import is_current, upgrade
 from dq_assets.store.outbox import Outbox
 from dq_assets.store.postgres import PostgresDatabase
 from dq_assets.store.profiles import Profiles
+from dq_assets.store.responses import Responses, TimedIncidents
 from dq_assets.store.sqlite import SqliteDatabase
 from dq_assets.store.states import Findings, States, Waiting
+from dq_assets.store.tallies import Tallies
+from dq_assets.store.timelines import Timelines
 
 LOCK_SECONDS = 3600
 
@@ -40,12 +43,15 @@ class Records:
         self.discoveries = Discoveries(connection)
         self.profiles = Profiles(connection)
         self.failures = Failures(connection)
-        self.incidents = Incidents(connection)
+        self.incidents = TimedIncidents(connection)
         self.mutes = Mutes(connection)
         self.outbox = Outbox(connection, feeds)
         self.events = Events(connection)
         self.builds = Builds(connection)
         self.firings = Firings(connection)
+        self.tallies = Tallies(connection)
+        self.timelines = Timelines(connection)
+        self.responses = Responses(connection)
 
 
 class Store:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from dq_assets.model.batch import Batch, BatchState, Hold, Outcome
-from dq_assets.model.decision import Basis
+from dq_assets.model.decision import Basis, Definition
 from dq_assets.model.partition import Partition
 from dq_assets.model.result import Report, Result, Status, blocks, objection
 from dq_assets.model.severity import Severity
@@ -22,13 +22,16 @@ def add_batch(records: Records, batch: Batch, report: Report, basis: Basis) -> B
     batch = records.batches.add(batch, report)
     records.decisions.add(batch.id, basis)
     if batch.state is not BatchState.PENDING:
-        _note_settled(records, batch)
+        _note_settled(records, batch, report, basis)
     return batch
 
 
-def _note_settled(records: Records, batch: Batch) -> None:
+def _note_settled(records: Records, batch: Batch, report: Report, basis: Basis) -> None:
     """Once for each batch, when its fate is known."""
     records.outbox.announce(batch, batch.created_at)
+    records.tallies.add([(batch, report, basis)])
+    records.firings.add([(batch, report)])
+    records.timelines.add(batch, report)
 
 
 def record_held(records: Records, table: TableSpec, batch: Batch, report: Report, basis: Basis) -> Batch:
@@ -52,7 +55,9 @@ def record_published(records: Records, outcome: Outcome, table: TableSpec, lande
     records.batches.update(
         batch.id, state=BatchState.PUBLISHED, version=batch.version, quarantine_version=batch.quarantine_version
     )
-    _note_settled(records, replace(batch, state=BatchState.PUBLISHED))
+    # One that a release before decision records left pending has none.
+    basis = records.decisions.basis(batch.id) or Basis(Definition.of(table), None, 0.0, {})
+    _note_settled(records, replace(batch, state=BatchState.PUBLISHED), report, basis)
     _end_superseded(records, batch, now)
     if batch.releases:
         records.batches.update(batch.releases, state=BatchState.RELEASED)

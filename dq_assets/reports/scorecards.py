@@ -1,0 +1,129 @@
+"""The share of checks that passed, by domain, owner, dimension and table, day by day."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.model.table import TableSpec
+from dq_assets.reports.service_levels import State, Stretch, Window, timelines
+from dq_assets.store.store import Records
+from dq_assets.store.tallies import Counts
+
+__all__ = ["Counts", "Day", "Scorecard", "Scorecards", "Window", "scorecards", "table_scorecard", "table_scores"]
+
+NO_OWNER = "(no owner)"
+# Mildest first: a freshness rule's day is its worst state.
+_STATES: tuple[State, ...] = ("on time", "not measured", "unknown", "late")
+_TICK = timedelta(microseconds=1)
+
+
+@dataclass(frozen=True)
+class Day:
+    day: date
+    counts: Counts
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    name: str
+    counts: Counts
+    # Every day of the window, oldest first.
+    trend: tuple[Day, ...]
+
+    @property
+    def score(self) -> float | None:
+        return self.counts.score
+
+    @property
+    def change(self) -> float | None:
+        """The score of the last seven days, less that of the seven before."""
+        before, after = (_sum(one.counts for one in week).score for week in (self.trend[-14:-7], self.trend[-7:]))
+        return None if before is None or after is None else after - before
+
+
+@dataclass(frozen=True)
+class Scorecards:
+    window: Window
+    overall: Scorecard
+    # Each has the lowest score first.
+    domains: tuple[Scorecard, ...]
+    owners: tuple[Scorecard, ...]
+    dimensions: tuple[Scorecard, ...]
+
+
+def scorecards(catalogue: Catalogue, records: Records, window: Window) -> Scorecards:
+    """A freshness rule counts as one check a day, since its results are recorded only when they change."""
+    timed: dict[tuple[str, str, str], Counter[tuple[int, int]]] = defaultdict(Counter)
+    for table, rule, stretches in timelines(catalogue, records, window):
+        timed[table.domain, rule.owner or table.owner or "", rule.dimension].update(_worst(stretches, window).items())
+    daily = {key: _daily(seen, window) for key, seen in timed.items()}
+    cards = []
+    for position, by in enumerate(("domain", "owner", "dimension")):
+        rows = records.tallies.by_group(by, window.first, window.last, domain=window.domain, owner=window.owner)
+        rows += [(day, key[position], counts) for key, days in daily.items() for day, counts in days.items()]
+        cards.append(_cards(rows, window))
+    overall = _card("all", ((one.day, one.counts) for card in cards[-1] for one in card.trend), window)
+    return Scorecards(window, overall, *cards)
+
+
+def table_scorecard(catalogue: Catalogue, records: Records, window: Window, table: TableSpec) -> Scorecard:
+    days = list(records.tallies.of_table(table.name, window.first, window.last).items())
+    for _, _, stretches in timelines(catalogue, records, window, table):
+        days += _daily(Counter(_worst(stretches, window).items()), window).items()
+    return _card(table.name, days, window)
+
+
+def table_scores(catalogue: Catalogue, records: Records, window: Window) -> list[tuple[TableSpec, Counts]]:
+    """Lowest first."""
+    totals = defaultdict(Counts, records.tallies.by_table(window.first, window.last))
+    for table, _, stretches in timelines(catalogue, records, Window(window.now, window.days)):
+        totals[table.name.lower()] += _counts(Counter(_worst(stretches, window).values()))
+    found = [(table, totals[table.name.lower()]) for table in catalogue if window.covers(table.domain, table.owner)]
+    return sorted(found, key=lambda one: (one[1].score is None, one[1].score, one[0].name))
+
+
+def _worst(stretches: Sequence[Stretch], window: Window) -> dict[int, int]:
+    """The place in `_STATES` of each day, by its place in the window."""
+    days: dict[int, int] = {}
+    start = window.start
+    for rank, one in sorted(((_STATES.index(one.state), one) for one in stretches), key=lambda pair: pair[0]):
+        first, last = (one.start - start).days, (max(one.end - _TICK, one.start) - start).days
+        days.update(dict.fromkeys(range(first, last + 1), rank))
+    return days
+
+
+def _counts(ranks: Mapping[int, int]) -> Counts:
+    passed, skipped, errors, failed = (ranks.get(rank, 0) for rank in range(len(_STATES)))
+    return Counts(passed, failed, errors, skipped)
+
+
+def _daily(seen: Mapping[tuple[int, int], int], window: Window) -> dict[date, Counts]:
+    days: dict[int, dict[int, int]] = defaultdict(dict)
+    for (day, rank), count in seen.items():
+        days[day][rank] = count
+    first = window.first
+    return {first + timedelta(days=day): _counts(ranks) for day, ranks in days.items()}
+
+
+def _sum(counts: Iterable[Counts]) -> Counts:
+    return Counts(*map(sum, zip(*((one.passed, one.failed, one.errors, one.skipped) for one in counts), strict=True)))
+
+
+def _card(name: str, rows: Iterable[tuple[date, Counts]], window: Window) -> Scorecard:
+    first = window.first
+    days: dict[date, list[Counts]] = {first + timedelta(days=number): [] for number in range(window.days)}
+    for day, counts in rows:
+        days[day].append(counts)
+    trend = tuple(Day(day, _sum(parts)) for day, parts in days.items())
+    return Scorecard(name, _sum(one.counts for one in trend), trend)
+
+
+def _cards(rows: Iterable[tuple[date, str, Counts]], window: Window) -> tuple[Scorecard, ...]:
+    groups: dict[str, list[tuple[date, Counts]]] = defaultdict(list)
+    spellings: dict[str, str] = {}
+    for day, name, counts in rows:
+        groups[spellings.setdefault(name.lower(), name)].append((day, counts))
+    cards = [_card(name or NO_OWNER, own, window) for name, own in groups.items()]
+    return tuple(sorted(cards, key=lambda card: (card.score is None, card.score, card.name)))
