@@ -1,8 +1,10 @@
 """The parts of `dq.yaml` that say where results, lineage and questions go."""
 
+import re
 from datetime import timedelta
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dq_assets.catalogue.options import Names
 from dq_assets.model.values import Duration, Strict, Text
@@ -11,9 +13,18 @@ RESULT_TABLES = ("results", "profiles", "load_metrics", "incidents", "status")
 
 
 class ResultSettings(Strict):
+    export: bool = Field(True, description="With false, no dq table is written and nothing leaves the store.")
     source: Text | None = Field(None, description="Where the dq tables are kept. By default, the default source.")
     namespace: Text = "dq"
     keep: Duration = Field(timedelta(days=400), description="How long exported records stay in the store.")
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if not timedelta(days=1) <= self.keep <= timedelta(days=36_500):
+            raise ValueError("keep takes from 1d to 36500d, like keep: 90d")
+        if not re.fullmatch(r"\w+(\.\w+)*", self.namespace):
+            raise ValueError("namespace takes letters, digits and _, with dots between levels, like namespace: quality")
+        return self
 
 
 class OpenMetadataSettings(Strict):

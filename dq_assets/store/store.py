@@ -13,6 +13,7 @@ from dq_assets.store.database import Database
 from dq_assets.store.decisions import Decisions
 from dq_assets.store.discoveries import Discoveries
 from dq_assets.store.events import Builds, Events
+from dq_assets.store.exports import Exports
 from dq_assets.store.firings import Firings
 from dq_assets.store.holds import Holds, Overrides
 from dq_assets.store.incidents import Failures, Mutes
@@ -21,6 +22,7 @@ from dq_assets.store.outbox import Outbox
 from dq_assets.store.postgres import PostgresDatabase
 from dq_assets.store.profiles import Profiles
 from dq_assets.store.responses import Responses, TimedIncidents
+from dq_assets.store.retention import Retention
 from dq_assets.store.sqlite import SqliteDatabase
 from dq_assets.store.states import Findings, States, Waiting
 from dq_assets.store.tallies import Tallies
@@ -52,6 +54,8 @@ class Records:
         self.tallies = Tallies(connection)
         self.timelines = Timelines(connection)
         self.responses = Responses(connection)
+        self.exports = Exports(connection)
+        self.retention = Retention(connection)
 
 
 class Store:

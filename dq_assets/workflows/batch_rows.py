@@ -6,6 +6,7 @@ from datetime import UTC
 import pyarrow as pa
 from sqlglot import exp
 
+from dq_assets.catalogue.service_settings import RESULT_TABLES
 from dq_assets.engines import open_engine
 from dq_assets.engines.base import EngineChoice
 from dq_assets.model import sql
@@ -55,6 +56,22 @@ def _judged_in_place(session: Session, batch: Batch, then: TableVersion) -> Rela
     )
 
 
+def open_readable(workspace: Workspace, name: str, version: str | None = None) -> TableVersion:
+    """A table of the project, or one of results, wherever those are kept."""
+    namespace, _, table = name.lower().rpartition(".")
+    if (
+        namespace != workspace.settings.results.namespace.lower()
+        or table not in RESULT_TABLES
+        or workspace.catalogue.find(name)
+    ):
+        return open_existing(workspace, name, version)
+    from dq_assets.workflows.exported import destination  # loads PyIceberg, which other sources do without
+
+    if (place := destination(workspace)) and (found := place.source.open(place.name_of(table), version)):
+        return found
+    raise DataError(f"{name} has not been exported yet; run dq export")
+
+
 def read_all(rows: Relation, choice: EngineChoice) -> pa.Table:
     with open_engine(choice) as engine:
         return engine.run(rows.select()).cast(storable_schema(rows.schema))
@@ -73,7 +90,7 @@ def run_query(workspace: Workspace, text: str, limit: int | None = None) -> pa.T
         version = table.args["when"].expression.name if table.args.get("when") else None
         if version is not None and not version.isdigit():
             raise DataError("AT takes a snapshot's id, like AT (VERSION => 123)")
-        return open_existing(workspace, name_of(table), version).rows()
+        return open_readable(workspace, name_of(table), version).rows()
 
     def no_placeholder(name: str) -> exp.Expr:
         raise DataError(f"{{{name}}} has a value only in a rule file; write the value here")

@@ -1,0 +1,97 @@
+"""The tables of results as assets, and the sensor that keeps them up to date."""
+
+from collections.abc import Collection, Iterator
+
+import dagster as dg
+
+from dq_assets.defs import names
+from dq_assets.defs.assets import failing_plainly
+from dq_assets.defs.build_sensor import UNFINISHED
+from dq_assets.defs.report_sensor import Cursor
+from dq_assets.defs.watch_sensor import PRESUMED_DEAD
+from dq_assets.model.clock import current_time
+from dq_assets.workflows.export import export, is_due
+from dq_assets.workflows.retention import prune, prune_is_due
+from dq_assets.workflows.workspace import Workspace
+
+JOB = "dq_export"
+INTERVAL_SECONDS = 300
+_DESCRIPTIONS = {
+    "results": "Each rule's verdict on each batch.",
+    "profiles": "Each column's profile in each period.",
+    "load_metrics": "Rows, the newest event and NULL counts in each period.",
+    "incidents": "Each incident, as it stands now.",
+    "status": "Each table's health and last good version.",
+}
+
+
+def result_definitions(
+    workspace: Workspace, domains: Collection[str] | None, taken: Collection[dg.AssetKey]
+) -> dg.Definitions:
+    """Only one code location may define an asset. The others export too, by a plain job, in case none does."""
+    if not workspace.settings.results.export:
+        return dg.Definitions()
+    keys = {table: names.asset_key(f"{workspace.settings.results.namespace}.{table}") for table in _DESCRIPTIONS}
+    is_first = domains is None or min((table.domain for table in workspace.catalogue), default=None) in domains
+    has_assets = is_first and not any(key in taken for key in keys.values())
+
+    def run(context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Iterator[tuple[dg.AssetKey, int]]:
+        with failing_plainly():
+            done = export(workspace.refresh())
+            context.log.info(f"Exported to {done.destination}.")
+            yield from ((keys[table], rows) for table, rows in done.rows.items())
+            if prune_is_due(workspace):
+                context.log.info(str(prune(workspace, shown_up_to=_shown_up_to(context.instance))))
+
+    specs = [
+        dg.AssetSpec(keys[table], description=text, group_name="dq_results", kinds={"iceberg"})
+        for table, text in _DESCRIPTIONS.items()
+    ]
+
+    @dg.multi_asset(name="dq_export_results", specs=specs, can_subset=True)
+    def tables(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
+        for key, rows in run(context):
+            if key in context.selected_asset_keys:
+                yield dg.MaterializeResult(asset_key=key, metadata={"rows_written": rows})
+
+    @dg.op(name="dq_export_results")
+    def plain(context: dg.OpExecutionContext) -> None:
+        for key, rows in run(context):
+            if rows and key not in taken:
+                context.log_event(dg.AssetMaterialization(key, metadata={"rows_written": rows}))
+
+    about = "Exports results to the lake, and once a day removes old ones from the store."
+    job = (
+        dg.define_asset_job(JOB, [tables], description=about, executor_def=dg.in_process_executor)
+        if has_assets
+        else dg.GraphDefinition(JOB, node_defs=[plain]).to_job(description=about, executor_def=dg.in_process_executor)
+    )
+
+    @dg.sensor(
+        name="dq_results",
+        job=job,
+        minimum_interval_seconds=INTERVAL_SECONDS,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Exports results when the store has new ones.",
+    )
+    def results(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        recent = dg.RunsFilter(job_name=JOB, statuses=UNFINISHED, updated_after=current_time(None) - PRESUMED_DEAD)
+        if context.instance.get_runs(recent, limit=1):
+            return dg.SkipReason("An export is under way.")
+        with failing_plainly():
+            return dg.RunRequest() if is_due(workspace.refresh()) else dg.SkipReason("Nothing has changed.")
+
+    return dg.Definitions(assets=[tables] if has_assets else [], jobs=[job], sensors=[results])
+
+
+def _shown_up_to(instance: dg.DagsterInstance) -> int | None:
+    """The last event that every running report sensor has passed. Dagster keeps their cursors."""
+    running = (one for one in instance.all_instigator_state() if one.instigator_name == "dq_report" and one.is_running)
+    cursors = (getattr(one.instigator_data, "cursor", None) for one in running)
+    return min(
+        (
+            Cursor.model_validate_json(cursor).event if cursor and not cursor.isdigit() else int(cursor or 0)
+            for cursor in cursors
+        ),
+        default=None,
+    )
