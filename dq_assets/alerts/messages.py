@@ -8,8 +8,10 @@ from urllib.parse import quote
 from dq_assets.alerts.grouping import Group
 from dq_assets.alerts.notices import Notice
 from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.catalogue.links import dashboard_link, incident_path
 from dq_assets.model.incident import Failure, Incident, Message
 from dq_assets.model.result import Result
+from dq_assets.model.table import Consumer, TableSpec
 from dq_assets.model.values import listing, show_duration
 
 MAX_LISTED = 30
@@ -28,12 +30,18 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
+def consumers_of(table: TableSpec) -> list[Consumer]:
+    """Its own and those of its rules, each once."""
+    named = (*table.consumers, *(consumer for rule in table.rules for consumer in rule.consumers))
+    return list({(consumer.kind, consumer.name): consumer for consumer in named}.values())
+
+
 def blast_radius(catalogue: Catalogue, table: str) -> str:
     """Such as "3 dashboards including Exec Revenue, 2 models, 14 tables"."""
     below = [name for name in catalogue.lineage.descendants(table) if name.lower() != table.lower()]
     kinds: dict[str, dict[str, None]] = defaultdict(dict)
     for spec in sorted(filter(None, map(catalogue.find, [table, *below])), key=lambda spec: spec.tier):
-        for consumer in (*spec.consumers, *(consumer for rule in spec.rules for consumer in rule.consumers)):
+        for consumer in consumers_of(spec):
             kinds[consumer.kind][consumer.name] = None
     parts = [counted(len(names), kind) for kind, names in sorted(kinds.items())]
     if parts:
@@ -74,7 +82,8 @@ class Composer:
             lines = self._for_consumers(group) if notice.occasion == "suspect" else self.details(group)
         link = self.link(incident.table)
         title = " ".join(f"{would}{head}: {incident.table}: {incident.message}".split())
-        body = "\n".join([*lines, f"Dagster: {link}"])
+        page = dashboard_link(self.catalogue.settings, incident_path(incident.id))
+        body = "\n".join([*lines, *[f"Dashboard: {page}"] * bool(page), f"Dagster: {link}"])
         return Message.model_validate({**shared, "title": title, "body": body, "table": incident.table, "link": link})
 
     def link(self, table: str) -> str:
@@ -84,6 +93,10 @@ class Composer:
         return f"{self.dagster_url}/assets/{'/'.join(quote(part, safe='') for part in key.split('.'))}?view=checks"
 
     def details(self, group: Group) -> Iterator[str]:
+        return (f"{name}: {text}".replace(": \n", ":\n", 1) for name, text in self.facts(group).items())
+
+    def facts(self, group: Group) -> dict[str, str]:
+        """What someone needs to act on the incident, by heading."""
         incident, failure = group.incident, group.worst
         table, result = self.catalogue.find(failure.table), self.result_of(failure)
         rule = next((rule for rule in table.rules if rule.id == failure.rule_id), None) if table else None
@@ -109,7 +122,7 @@ class Composer:
             "Flapping": incident.flaps and "it came back soon, so it must stay quiet for a while",
             "Incident": f"{incident.id}; {_next_step(incident)}",
         }
-        yield from (f"{name}: {text}".replace(": \n", ":\n", 1) for name, text in facts.items() if text)
+        return {name: str(text) for name, text in facts.items() if text}
 
     def _for_consumers(self, group: Group) -> Iterator[str]:
         tables = sorted({failure.table for failure in (*group.own, *group.explained)})

@@ -7,6 +7,7 @@ from math import ceil
 import dagster as dg
 
 from dq_assets.catalogue.catalogue import Catalogue
+from dq_assets.catalogue.links import dashboard_link, table_path
 from dq_assets.checks.freshness import Freshness
 from dq_assets.defs import names
 from dq_assets.defs.partitions import partitions_definition
@@ -20,8 +21,10 @@ _SHORTEST_WINDOW, _SHORTEST_DAY = timedelta(minutes=1), timedelta(hours=23)
 
 
 def asset_spec(table: TableSpec, catalogue: Catalogue, *, built: bool) -> dg.AssetSpec:
+    page = dashboard_link(catalogue.settings, table_path(table.name))
     facts = {
         "dagster/table_name": table.name,
+        "dashboard": page and dg.MetadataValue.url(page),
         "rules": table.place.file,
         "runbook": table.runbook,
         "consumers": ", ".join(consumer.name for consumer in table.consumers),

@@ -1,6 +1,7 @@
 """Batches and their results."""
 
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,6 +14,13 @@ from dq_assets.store.schema import batches, results
 
 def _values(batch: Batch) -> dict[str, Any]:
     return {field.name: getattr(batch, field.name) for field in fields(batch) if field.name != "number"}
+
+
+@dataclass(frozen=True)
+class PastResult:
+    batch_id: str
+    at: datetime
+    result: Result
 
 
 class Batches(Queries):
@@ -65,6 +73,17 @@ class Batches(Queries):
     def published_with_key(self, table: str, key: str) -> Batch | None:
         same = (batches.c.table == table, batches.c.idempotency_key == key, batches.c.state == BatchState.PUBLISHED)
         return next(iter(self._select(*same)), None)
+
+    def results_of(self, table: str, rule_id: str, limit: int) -> list[PastResult]:
+        """One rule's newest verdicts, oldest first."""
+        query = (
+            sa.select(results.c.batch_id, results.c.created_at, results.c.body)
+            .join(batches)
+            .where(results.c.table == table, results.c.rule_id == rule_id, batches.c.state != BatchState.ABANDONED)
+            .order_by(results.c.created_at.desc(), batches.c.number.desc())
+        )
+        rows = self._connection.execute(query.limit(limit)).all()
+        return [PastResult(batch_id, at, Result.from_dict(body)) for batch_id, at, body in reversed(rows)]
 
     def report(self, batch_id: str) -> Report:
         query = sa.select(results.c.body).where(results.c.batch_id == batch_id).order_by(results.c.position)

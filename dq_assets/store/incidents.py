@@ -55,6 +55,11 @@ class Incidents(Queries):
     def get(self, incident_id: str) -> Incident | None:
         return next(iter(self._select(incidents.c.id == incident_id)), None)
 
+    def of(self, table: str, limit: int) -> list[Incident]:
+        """Newest first: those that began in the table, and those that explain one of its failures."""
+        explaining = sa.select(failures.c.incident_id).where(failures.c.table == table)
+        return self._select((incidents.c.table == table) | incidents.c.id.in_(explaining), limit=limit)
+
     def unsettled(self) -> list[Incident]:
         return self._select(~incidents.c.settled)
 

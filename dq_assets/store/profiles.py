@@ -53,6 +53,12 @@ class Profiles(Queries):
         rows = self._connection.execute(query.order_by(profiles.c.start))
         return {Partition.from_key(key, zone): Profile.from_dict(body) for key, body in rows}
 
+    def latest(self, table: str, count: int, zone: tzinfo) -> dict[Partition, Profile]:
+        """The newest periods, oldest first."""
+        starts = sa.select(profiles.c.start).where(profiles.c.table == table).distinct()
+        found = list(self._connection.scalars(starts.order_by(profiles.c.start.desc()).limit(count)))
+        return self.between(table, found[-1], found[0], zone) if found else {}
+
     def last_load(self, table: str, before: datetime) -> datetime | None:
         """The start of the newest period with rows."""
         loaded = (profiles.c.table == table, profiles.c.rows > 0, profiles.c.start <= before)

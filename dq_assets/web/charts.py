@@ -1,0 +1,126 @@
+"""Series as SVG, drawn by pygal and coloured by the stylesheet. No user's text goes into a drawing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta
+from itertools import groupby
+from typing import Any
+
+import pygal
+from markupsafe import Markup
+from pygal.etree import etree
+
+from dq_assets.reports.table_history import Reading, Series
+
+_TICKS = 5
+_Point = tuple[float, float]
+
+
+def chart(series: Series, batch_url: Callable[[str], str], width: int = 560, height: int = 200) -> Markup:
+    readings, show = series.readings, _share if series.is_share else _number
+    start, span = readings[0].at, readings[-1].at - readings[0].at
+    xs = [(reading.at - start).total_seconds() for reading in readings]
+    step = xs[-1] / (len(xs) - 1) if xs[-1] else 1.0
+    drawn = [number for one in readings for number in (one.value, one.low, one.high) if number is not None]
+    bottom, top = min(drawn), max(drawn)
+    margin = (top - bottom) * 0.05 or abs(top) * 0.05 or 1
+    bottom = max(bottom - margin, 0) if bottom >= 0 else bottom - margin
+    top = min(top + margin, 1) if series.is_share else top + margin
+    plot = pygal.XY(
+        width=width,
+        height=height,
+        margin=8,
+        margin_left=14,
+        margin_right=24,
+        show_legend=False,
+        js=[],
+        css=[],
+        range=(bottom, top),
+        xrange=(-step / 2, xs[-1] + step / 2),
+        x_labels=[{"value": x, "label": _tick(start + timedelta(seconds=x), span)} for x in _spread(xs)],
+        truncate_label=-1,
+        min_scale=3,
+        max_scale=6,
+        value_formatter=show,
+    )
+    plot.add("band", list(_band(xs, readings, step, bottom, top)), fill=True, show_dots=False)
+    plot.add("value", [_dot(x, one, show, batch_url) for x, one in zip(xs, readings, strict=True)])
+    return _inline(plot)
+
+
+def sparkline(shares: Sequence[float | None]) -> Markup:
+    known = [share for share in shares if share is not None]
+    if len(known) < 2:
+        return Markup()
+    plot = pygal.Line(
+        width=140,
+        height=26,
+        margin=2,
+        show_legend=False,
+        show_dots=False,
+        show_x_labels=False,
+        show_y_labels=False,
+        js=[],
+        css=[],
+        # Never narrower than this, or a wobble of one check would look like a collapse.
+        range=(min(*known, 0.9), 1),
+    )
+    plot.add("value", list(shares))
+    return _inline(plot)
+
+
+def _band(xs: Sequence[float], readings: Sequence[Reading], step: float, bottom: float, top: float) -> Iterator[_Point]:
+    """One outline: a step for each reading that has a band, joined along the bottom by lines with no area."""
+    placed = zip(xs, readings, strict=True)
+    for banded, run in groupby(placed, key=lambda pair: (pair[1].low, pair[1].high) != (None, None)):
+        if banded:
+            sides = [(x + half, one) for x, one in run for half in (-step / 2, step / 2)]
+            lows = [(x, bottom if one.low is None else one.low) for x, one in sides]
+            highs = [(x, top if one.high is None else one.high) for x, one in reversed(sides)]
+            yield from [(lows[0][0], bottom), *lows, *highs, lows[0], (lows[0][0], bottom)]
+
+
+def _dot(x: float, reading: Reading, show: Callable[[float], str], batch_url: Callable[[str], str]) -> dict[str, Any]:
+    limits = [
+        f"{word} {show(end)}" for word, end in (("from", reading.low), ("up to", reading.high)) if end is not None
+    ]
+    words = f"{reading.label}: {show(reading.value)}" + f"; expected {' '.join(limits)}" * bool(limits)
+    node = {"class": "dot failed", "r": "4.5"} if reading.failed else {"class": "dot", "r": "2"}
+    dot = {"value": (x, reading.value), "label": words, "node": node}
+    return dot | ({"xlink": {"href": batch_url(reading.batch_id), "target": "_self"}} if reading.batch_id else {})
+
+
+def _spread(xs: Sequence[float]) -> list[float]:
+    """The readings nearest to evenly spaced places, less any that would crowd the one before."""
+    found = [xs[0]]
+    for tick in range(1, _TICKS):
+        nearest = min(xs, key=lambda x: abs(x - xs[-1] * tick / (_TICKS - 1)))
+        found += [nearest] * (nearest - found[-1] > xs[-1] / (_TICKS + 1))
+    return found
+
+
+def _tick(moment: datetime, span: timedelta) -> str:
+    if span > timedelta(days=300):
+        return f"{moment:%b %Y}"
+    has_time = span < timedelta(days=4) and (moment.hour or moment.minute)
+    return f"{moment.day} {moment:%b}" + f" {moment:%H:%M}" * bool(has_time)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _share(value: float) -> str:
+    return f"{value * 100:.4g}%"
+
+
+def _inline(plot: Any) -> Markup:
+    """Without pygal's script, styles and scripted tooltip; its labels become the browser's own tooltips."""
+    root = plot.render_tree()
+    for parent in list(root.iter()):
+        for child in list(parent):
+            if child.tag == "desc" and child.get("class") == "label":
+                child.tag = "title"
+            elif child.tag in ("defs", "desc", "title", "rect") or "tooltip-overlay" in child.get("class", ""):
+                parent.remove(child)
+    root.attrib.pop("id")
+    return Markup(etree.tostring(root, encoding="unicode"))

@@ -1,0 +1,27 @@
+"""Listens, and says where."""
+
+import socket
+from collections.abc import Callable
+
+import uvicorn
+
+from dq_assets.model.errors import DqError
+from dq_assets.web.access import TOKEN_VARIABLE, Access
+from dq_assets.web.app import dashboard
+from dq_assets.workflows.workspace import Workspace
+
+
+def serve(workspace: Workspace, host: str, port: int, say: Callable[[str], None]) -> None:
+    host = host.strip("[]")
+    access = Access.for_address(host, workspace.settings)
+    app = dashboard(workspace, access)
+    family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise DqError(f"cannot listen on {shown}:{port}: {cause}; choose another --host or --port") from None
+    with listener:
+        sign_in = f" Sign in with {TOKEN_VARIABLE}." if access.token else ""
+        say(f"The dashboard is at http://{shown}:{listener.getsockname()[1]}{access.prefix}/ until Ctrl+C.{sign_in}")
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", server_header=False, ws="none")).run([listener])

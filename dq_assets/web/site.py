@@ -1,0 +1,89 @@
+"""What every page shares: the project, the templates and the way that values are written."""
+
+from datetime import datetime, timedelta
+from math import floor
+from threading import Lock
+from typing import Any
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse
+
+from dq_assets.alerts.messages import counted
+from dq_assets.catalogue.links import incident_path, table_path
+from dq_assets.model.clock import current_time
+from dq_assets.model.values import show_duration
+from dq_assets.web.access import Access
+from dq_assets.web.paging import with_query
+from dq_assets.workflows.workspace import Workspace
+
+
+class Site:
+    def __init__(self, workspace: Workspace, access: Access) -> None:
+        self.access, self._workspace, self._refreshing = access, workspace, Lock()
+        self._templates = Environment(
+            loader=PackageLoader("dq_assets.web"),
+            autoescape=True,
+            undefined=StrictUndefined,
+            finalize=lambda value: "" if value is None else value,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.filters.update(
+            number="{:,}".format, counted=counted, percent=percent, duration=_duration, moment=_moment, ago=_ago
+        )
+        self._templates.globals.update(
+            prefix=access.prefix,
+            with_query=with_query,
+            table_url=lambda table: access.prefix + table_path(table),
+            incident_url=lambda incident_id: access.prefix + incident_path(incident_id),
+            batch_url=self.batch_url,
+        )
+
+    def batch_url(self, batch_id: str) -> str:
+        return f"{self.access.prefix}/batches/{quote(batch_id, safe='')}"
+
+    def workspace(self) -> Workspace:
+        """With the rule files as they are now."""
+        with self._refreshing:
+            return self._workspace.refresh()
+
+    def render(self, request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+        shared = {"request": request, "now": current_time(None)}
+        page = self._templates.get_template(template).render(shared | values, who=signed_in(request))
+        return HTMLResponse(page.encode(errors="backslashreplace"), status)
+
+    def redirect(self, path: str) -> RedirectResponse:
+        return RedirectResponse(self.access.prefix + path, 303)
+
+
+def signed_in(request: Request) -> str | None:
+    who: str | None = request.scope.get("session", {}).get("who")
+    return who
+
+
+def percent(share: float | None) -> str:
+    """Rounded down, so that 100% means all."""
+    return "n/a" if share is None else f"{floor(round(share * 1000, 6)) / 10:,.1f}%".replace(".0%", "%")
+
+
+def _duration(span: timedelta | float) -> str:
+    """A number is seconds."""
+    return show_duration(max(span if isinstance(span, timedelta) else timedelta(seconds=span), timedelta()))
+
+
+def _moment(moment: datetime) -> str:
+    return f"{current_time(moment):%Y-%m-%d %H:%M} UTC"
+
+
+def _ago(moment: datetime | None) -> str:
+    if moment is None:
+        return "never"
+    minutes = (current_time(None) - moment) // timedelta(minutes=1)
+    words = f"{show_duration(timedelta(minutes=minutes))} ago" if minutes > 0 else "just now"
+    exact = _moment(moment)
+    return Markup('<time datetime="{}" title="{}">{}</time>').format(
+        moment.isoformat(), exact, exact if minutes < -1 else words
+    )
