@@ -12,7 +12,7 @@ from dq_assets.model.errors import suggestion
 from dq_assets.model.examples import Examples
 from dq_assets.model.partition import Partitioning
 from dq_assets.model.severity import Severity
-from dq_assets.model.table import Consumer, Dependency, Stage
+from dq_assets.model.table import ColumnOrigin, Consumer, Dependency, Stage
 from dq_assets.model.user_sql import SqlExpression, SqlQuery
 from dq_assets.model.values import AnyCase, Columns, OneOrMany, Share, Strict, Text, lower_case
 
@@ -43,6 +43,13 @@ class Write(Strict):
 Tier = Annotated[int, Field(ge=1, le=3)]
 Consumers = Annotated[tuple[Consumer, ...], OneOrMany]
 Names = Annotated[tuple[Text, ...], OneOrMany]
+Origin = Annotated[
+    ColumnOrigin,
+    BeforeValidator(
+        lambda given: {"from": given} if isinstance(given, str | list | tuple) else given,
+        ColumnOrigin | list[Text] | Text,
+    ),
+]
 DefaultName = Literal["schema", "empty_batch", "freshness", "volume", "null_share", "category_drift"]
 Switch = Annotated[
     Literal["off", "on", "block", "high", "warn", "low"],
@@ -86,6 +93,10 @@ class TableOptions(Strict):
     query: SqlQuery | None = Field(None, description="Makes it a built table. Its lineage is parsed.")
     depends_on: Annotated[tuple[Dependency, ...], OneOrMany] | None = Field(
         None, description="Lineage that no query shows: names, or `{table, window}`."
+    )
+    column_lineage: dict[Text, Origin] | None = Field(
+        None,
+        description="For each column, what no query shows: `table.column`s, or `{from, kind, masking, description}`.",
     )
     defaults: dict[DefaultName, Switch] | None = Field(
         None, description="`off`, `on` or a severity for a default check, by name."

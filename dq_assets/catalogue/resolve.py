@@ -18,7 +18,7 @@ from dq_assets.checks.keys import PrimaryKey
 from dq_assets.model.discovered import AssetFacts, Discovered
 from dq_assets.model.errors import Problem
 from dq_assets.model.severity import Severity
-from dq_assets.model.table import Dependency, Rule, TableSpec
+from dq_assets.model.table import ColumnOrigin, Dependency, Rule, TableSpec
 
 
 def resolve_table(
@@ -45,6 +45,7 @@ def resolve_table(
     given.setdefault("tier", 2 if is_described else 3)
     switches = {**settings.tiers.get(given["tier"], {}), **given.pop("defaults", {})}
     write: Write = given.pop("write", Write())
+    given["column_lineage"] = _column_lineage(given.get("column_lineage", {}), settings)
     given["depends_on"] = _dependencies(given, name, settings)
     table = TableSpec(
         name=name,
@@ -92,8 +93,18 @@ def _merged_options(drafts: Sequence[TableDraft]) -> tuple[dict[str, Any], list[
     return given, problems
 
 
+def _column_lineage(declared: dict[str, ColumnOrigin], settings: Settings) -> dict[str, ColumnOrigin]:
+    def canonical(origin: ColumnOrigin) -> ColumnOrigin:
+        sources = tuple(f"{settings.canonical(table)}.{column}" for table, column in origin.columns)
+        return origin.model_copy(update={"sources": sources})
+
+    return {name: canonical(origin) for name, origin in declared.items()}
+
+
 def _dependencies(given: dict[str, Any], name: str, settings: Settings) -> tuple[Dependency, ...]:
-    parsed = [Dependency.model_construct(table=read) for read in given["query"].tables()] if "query" in given else []
+    read = given["query"].tables() if "query" in given else []
+    read += [table for origin in given["column_lineage"].values() for table, _ in origin.columns]
+    parsed = [Dependency.model_construct(table=table) for table in read]
     found: dict[str, Dependency] = {}
     for dependency in (*parsed, *given.get("depends_on", ())):  # a stated window wins
         table = settings.canonical(dependency.table)

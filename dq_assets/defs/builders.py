@@ -10,6 +10,7 @@ from dq_assets.catalogue.drafts import TableDraft
 from dq_assets.catalogue.options import TableOptions
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.model.errors import RuleError
+from dq_assets.model.table import Dependency
 from dq_assets.model.values import table_name
 
 if TYPE_CHECKING:
@@ -60,16 +61,29 @@ class Builder:
 _registered: dict[str, Builder] = {}
 
 
-def table(name: str, *, depends_on: Iterable[str | Mapping[str, str]] = ()) -> Callable[[Function], Function]:
-    """Build a table with this function, which returns a frame. Import its module before `build_definitions`."""
+def table(
+    name: str,
+    *,
+    depends_on: Iterable[str | Mapping[str, str]] = (),
+    column_lineage: Mapping[str, Any] | None = None,
+) -> Callable[[Function], Function]:
+    """Build a table with this function, which returns a frame. Import its module before `build_definitions`.
+
+    `depends_on` and `column_lineage` are written as in a table's file.
+    """
 
     def register(function: Function) -> Function:
         code = inspect.unwrap(function).__code__
         reader = FileReader(code.co_filename)
         inputs = [depends_on] if isinstance(depends_on, str) else list(depends_on)
-        options = reader.validate(TableOptions, {"depends_on": inputs}, code.co_firstlineno)
+        given = {"depends_on": inputs, "column_lineage": column_lineage and dict(column_lineage)}
+        options = reader.validate(TableOptions, given, code.co_firstlineno)
         if options is None:
             raise RuleError(reader.problems)
+        # Among its dependencies, the tables that its columns come from are saved for other processes to know.
+        read = [table for origin in (options.column_lineage or {}).values() for table, _ in origin.columns]
+        implied = tuple(Dependency(table=table) for table in dict.fromkeys(read))
+        options = options.model_copy(update={"depends_on": (*implied, *(options.depends_on or ()))})
         draft = TableDraft(table_name(name), reader.place(code.co_firstlineno), options)
         _registered[draft.name.lower()] = Builder(draft, function)
         return function

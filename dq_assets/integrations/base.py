@@ -18,8 +18,14 @@ FIRST_RETRY, LAST_RETRY = timedelta(seconds=30), timedelta(minutes=5)
 REFUSED = "it refused the event (400); check the routing key"
 _sending = ContextVar("sending", default=False)
 
-for _library in ("httpx", "urllib3.connectionpool"):
-    logging.getLogger(_library).addFilter(lambda _: not _sending.get())
+
+def keep_quiet(*loggers: str) -> None:
+    """These say nothing inside `unlogged`."""
+    for name in loggers:
+        logging.getLogger(name).addFilter(lambda _: not _sending.get())
+
+
+keep_quiet("httpx", "urllib3.connectionpool", "urllib3.util.retry")
 
 
 @contextmanager
@@ -45,6 +51,19 @@ class RefusedError(DeliveryError):
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause, retry_after=6 * 3_600)
+
+
+class OutOfTimeError(Exception):
+    """The pass must end. It is nobody's fault, and the next pass goes on."""
+
+
+def answer_error(status: int, retry_after: str | None, detail: str = "") -> DeliveryError:
+    """What an HTTP status means for a feed."""
+    said = f"it answered {status}" + (f" ({detail})" if detail else "")
+    if status in (400, 409, 413, 422):
+        return RefusedError(said)
+    fix = "; check its credentials" if status in (401, 403) else "; check its url" if status < 408 else ""
+    return DeliveryError(said + fix, min(float(retry_after), 3_600) if retry_after and retry_after.isdecimal() else 0)
 
 
 def retry_at(now: datetime, attempts: int, fault: Exception) -> datetime:

@@ -1,6 +1,7 @@
 """What a batch was judged by, kept so that the decision can be explained after the rules have changed."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -117,6 +118,11 @@ class DecisionRecord:
     def written_under(self) -> Basis | None:
         """The basis as of when the rows were made."""
         return self.released.written_under if self.released else self.basis
+
+    @property
+    def inputs(self) -> Mapping[str, str]:
+        """The version of each table that was read. A release reads some again, for its checks alone."""
+        return {**self.batch.inputs, **(self.released.inputs if self.released else {})}
 
     @property
     def built_under(self) -> Basis | None:

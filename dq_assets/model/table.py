@@ -65,11 +65,6 @@ class ColumnOrigin(Strict):
     masking: bool = False
     description: str | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_names(cls, value: Any) -> Any:
-        return {"from": value} if isinstance(value, str | list | tuple) else value
-
     @property
     def columns(self) -> list[tuple[str, str]]:
         return [(table, column) for table, _, column in (source.rpartition(".") for source in self.sources)]

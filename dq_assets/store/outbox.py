@@ -1,5 +1,6 @@
 """Everything that must leave the process. It is written with its cause, and stays until it is delivered."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,10 @@ import sqlalchemy as sa
 from dq_assets.model.batch import Batch, BatchState
 from dq_assets.model.incident import Message, Route
 from dq_assets.store.queries import Queries
-from dq_assets.store.schema import outbox
+from dq_assets.store.schema import keys, outbox
+
+# The receiver is up and objects to this one, so it holds back no other.
+_REFUSED = sa.func.coalesce(outbox.c.message["refused"].as_boolean(), sa.false())
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,6 @@ class Announcement:
     attempts: int
     next_at: datetime | None
     error: str | None
-    # The receiver is up and objects to this one, so it holds back no other.
-    refused: bool
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,15 @@ class Outbox(Queries):
         if rows := [shared | {"feed": feed} for feed in (self._feeds if feeds is None else feeds)]:
             self._connection.execute(outbox.insert(), rows)
 
-    def announcements(self, feed: str, after: int = 0, limit: int | None = None) -> list[Announcement]:
-        """The undelivered ones, oldest first."""
-        waiting = (outbox.c.delivered_at.is_(None), outbox.c.feed == feed, outbox.c.number > after)
+    def announcements(self, feed: str, now: datetime, limit: int | None = None) -> list[Announcement]:
+        """The undelivered ones, oldest first, but for refused ones that are not yet due again."""
+        return self._announcements(feed, ~_REFUSED | (outbox.c.next_at <= now), limit)
+
+    def refusals(self, feed: str) -> list[Announcement]:
+        return self._announcements(feed, _REFUSED)
+
+    def _announcements(self, feed: str, which: sa.ColumnElement[bool], limit: int | None = None) -> list[Announcement]:
+        waiting = (outbox.c.delivered_at.is_(None), outbox.c.feed == feed, which)
         rows = self._connection.execute(sa.select(outbox).where(*waiting).order_by(outbox.c.number).limit(limit))
         return [
             Announcement(
@@ -73,7 +81,6 @@ class Outbox(Queries):
                 row.attempts,
                 row.next_at,
                 row.error,
-                row.message.get("refused", False),
             )
             for row in rows
         ]
@@ -81,6 +88,19 @@ class Outbox(Queries):
     def put_off(self, letter: Announcement, until: datetime, error: str, *, refused: bool) -> None:
         message = {"batch": letter.batch_id, "state": letter.state, "refused": refused}
         self.update(letter.number, attempts=letter.attempts + 1, next_at=until, error=error, message=message)
+
+    def delivered(self, numbers: Sequence[int], now: datetime) -> None:
+        self._connection.execute(
+            outbox.update().where(outbox.c.number.in_(numbers)).values(delivered_at=now, error=None)
+        )
+
+    def receipts(self, feed: str, subject: str) -> dict[str, str]:
+        """A digest of each part of the subject that the feed has taken."""
+        kept = self._connection.scalar(sa.select(keys.c.value).where(keys.c.name == f"{feed} {subject}"))
+        return dict(json.loads(kept or "{}"))
+
+    def keep_receipts(self, feed: str, subject: str, receipts: dict[str, str]) -> None:
+        self._upsert(keys, name=f"{feed} {subject}", value=json.dumps(receipts))
 
     def backlog(self) -> list[Backlog]:
         query = sa.select(outbox.c.feed, sa.func.count(), sa.func.min(outbox.c.created_at))
