@@ -11,7 +11,7 @@ TRINO := .tools/trino
 export DAGSTER_DISABLE_TELEMETRY := 1
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: install demo ui test test-services browser postgres java lint docs constraints
+.PHONY: install demo ui test test-services browser postgres prometheus java lint docs constraints
 
 install: $(INSTALLED)
 
@@ -38,7 +38,7 @@ ui: $(DEMO_INSTALLED)
 test: install
 	$(BIN)/pytest -q -n 2
 
-test-services: install browser postgres java $(TRINO)/opt/trino-server $(DBT_VENV)/.installed
+test-services: install browser postgres prometheus java $(TRINO)/opt/trino-server $(DBT_VENV)/.installed
 	$(BIN)/pytest -q -m services
 
 # dbt and dagster-dbt hold back sqlglot and pathspec, so their test has an environment of its own.
@@ -56,6 +56,9 @@ browser:
 
 postgres:
 	@ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || command -v initdb >/dev/null || $(call from_debian,postgresql)
+
+prometheus:
+	@{ command -v prometheus && command -v promtool; } >/dev/null || $(call from_debian,prometheus)
 
 java:
 	@command -v java >/dev/null || $(call from_debian,openjdk-17-jre-headless)

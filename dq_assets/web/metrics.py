@@ -16,6 +16,7 @@ from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.model.batch import Health
 from dq_assets.model.clock import current_time
 from dq_assets.model.incident import Level
+from dq_assets.model.result import Status
 from dq_assets.reports.service_levels import ServiceLevel, Window, service_levels
 from dq_assets.reports.status import statuses
 from dq_assets.store.store import Records
@@ -94,6 +95,9 @@ class _Scrape(Collector):
         totals: dict[Labels, float] = defaultdict(float)
         for key, value in self.records.tallies.counter(stored):
             totals[*cap(*key[:named]), *key[named:]] += value
+            if stored == "results":  # increase() cannot see the step by which a series first appears
+                for status in Status:
+                    totals.setdefault((*cap(key[0]), key[1], status), 0)
         family = CounterMetricFamily(name, help_, labels=labels)
         for key, value in totals.items():
             family.add_metric(key, value)

@@ -21,7 +21,8 @@ TIMED = ("freshness", "rhythm", "available")
 WAS_HELD = ("held", "released", "discarded", "superseded", "repaired")
 # For batches with no decision record. Every other kind is about validity.
 KINDS = {
-    "completeness": "available daily_rows empty_batch has_values no_gaps not_blank not_null null_share row_count row_count_anomaly",
+    "completeness": "available daily_rows empty_batch has_values no_gaps not_blank not_null "
+    "null_share row_count row_count_anomaly",
     "consistency": "column_position reconcile reconcile_rows references schema schema_drift schema_growth sql",
     "timeliness": "freshness rhythm",
     "uniqueness": "primary_key unique unique_with_nulls",
@@ -137,7 +138,7 @@ def _fill_tallies(connection: sa.Connection, tables: Any) -> None:
 
 
 def _fill_turns(connection: sa.Connection, tables: Any) -> None:
-    """Nothing says who was watching, so an old pass stands only for as long as it said, and the rest is not measured."""
+    """Nothing says who was watching, so an old pass stands for as long as it said, and the rest is not measured."""
     batches, results = tables["batches"], tables["results"]
     newest = sa.select(batches.c.table, sa.func.max(batches.c.created_at)).group_by(batches.c.table)
     last_seen = {table: at for table, at in connection.execute(newest)}  # noqa: C416

@@ -1,0 +1,68 @@
+"""The totals agree with the history that they were made from, and do not need it afterwards."""
+
+import pytest
+import sqlalchemy as sa
+
+from dq_assets.reports.scorecards import Counts
+from dq_assets.store.schema import metadata
+from dq_assets.workflows import gate
+from tests.reports.story import RULES, at, load, play, summary
+
+ADDED = ("group_days", "table_days", "counters", "firings", "turns", "lapses", "responses")
+
+
+def run(project, *statements):
+    with project.workspace.store.write() as records:
+        for statement in statements:
+            records.tallies._connection.execute(statement)
+
+
+def totals(project):
+    with project.workspace.store.read() as records:
+        names = ("results", "issues", "batches", "quarantined", "audits", "audit_seconds")
+        return {name: dict(records.tallies.counter(name)) for name in names} | {
+            "rules": records.firings.by_rule(),
+            "days": records.tallies.by_table(at(0).date(), at(99).date()),
+            **{by: sorted(records.tallies.by_group(by, at(0).date(), at(99).date())) for by in ("owner", "dimension")},
+        }
+
+
+@pytest.mark.parametrize("revision", ["0001", "0002"])
+def test_an_upgrade_fills_them_from_history(make_project, revision):
+    project = make_project(RULES)
+    play(project)
+    before, incidents = totals(project), summary(project, 52).responses.overall
+    undo = [f"DROP TABLE {name}" for name in ADDED]
+    if revision == "0001":
+        undo += ["DROP TABLE decisions", "DROP TABLE definitions", "DROP INDEX outbox_undelivered"]
+        undo += ["ALTER TABLE outbox DROP COLUMN feed", "CREATE INDEX outbox_undelivered ON outbox (delivered_at)"]
+    run(project, *map(sa.text, [*undo, f"UPDATE alembic_version SET version_num = '{revision}'"]))
+    project.workspace.open_store(create=False)
+    after, report = totals(project), summary(project, 52)
+    if revision == "0001":
+        assert {owner for _, owner, _ in after["owner"]} == {"(not recorded)"}
+        before |= {"owner": after["owner"], "audits": {}, "audit_seconds": {}}
+    assert after == before
+    (level,) = report.levels
+    assert (level.on_time_seconds, level.late_seconds, level.state) == (21 * 3600, 3 * 3600, "on time")
+    found = report.responses.overall
+    assert (found.incidents, found.at_gate, found.resolve) == (incidents.incidents, 2, incidents.resolve)
+
+
+def test_they_outlive_the_history(make_project):
+    project = make_project(RULES)
+    play(project)
+    before = totals(project), summary(project, 52)
+    gone = ("results", "events", "outbox", "failures", "incidents", "decisions", "holds", "batches")
+    run(project, *(metadata.tables[name].delete() for name in gone))
+    assert (totals(project), summary(project, 52)) == before
+
+
+def test_a_publish_that_crashed_is_counted_once_when_it_is_settled(make_project, monkeypatch):
+    project = make_project(RULES)
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr(gate, "record_published", lambda *arguments: 1 / 0)
+        load(project, 0)
+    assert totals(project)["days"] == {}
+    load(project, 1)
+    assert list(totals(project)["days"].values()) == [Counts(4)]
