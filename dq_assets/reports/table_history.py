@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import dropwhile
 
 from dq_assets.checks.anomalies import NullShare, RowCountAnomaly
 from dq_assets.model.partition import Partition
@@ -42,7 +43,10 @@ def table_series(
 ) -> list[Series]:
     """The row count first, then those that fail now, then the others that have a band."""
     volume = next((rule for rule, _ in history if isinstance(rule.check, RowCountAnomaly) and not rule.where), None)
-    counts = {period: float(profile.rows) for period, profile in profiles.items()}
+    # A baseline reaches back to before the table's first load.
+    counts = {
+        period: float(profiles[period].rows) for period in dropwhile(lambda one: not profiles[one].rows, profiles)
+    }
     rows = Series("Rows", _by_period(table, counts, next((past for rule, past in history if rule is volume), ())))
     others = [
         series
@@ -72,7 +76,7 @@ def _of_rule(
             yield Series(f"NULLs in {column}", _by_period(table, shares, own), is_share=True)
     elif rule.is_statistical:
         yield Series(name, _by_period(table, {}, past))
-    elif not rule.is_scheduled:
+    elif not rule.is_scheduled and not rule.is_default:
         numbered = [(one, one.at.astimezone(table.zone)) for one in past if _is_number(one.result.observed)]
         readings = [_reading(one, at, f"{at:%Y-%m-%d %H:%M}", one.result.status) for one, at in numbered]
         yield Series(f"{name}: failing rows" if rule.is_row_rule else name, readings)

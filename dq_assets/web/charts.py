@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import groupby
+from math import floor, log10
 from typing import Any
 
 import pygal
@@ -21,10 +22,12 @@ def chart(series: Series, batch_url: Callable[[str], str], width: int = 560, hei
     xs = [(reading.at - start).total_seconds() for reading in readings]
     step = xs[-1] / (len(xs) - 1) if xs[-1] else 1.0
     drawn = [number for one in readings for number in (one.value, one.low, one.high) if number is not None]
-    bottom, top = min(drawn), max(drawn)
-    margin = (top - bottom) * 0.05 or abs(top) * 0.05 or 1
+    # pygal's axis overflows on very large or small numbers, so it is given them in a unit near their size.
+    unit = 10.0 ** max(floor(log10(max(map(abs, drawn)) or 1)), -300)
+    bottom, top = min(drawn) / unit, max(drawn) / unit
+    margin = max((top - bottom) * 0.05, 0.01)
     bottom = max(bottom - margin, 0) if bottom >= 0 else bottom - margin
-    top = min(top + margin, 1) if series.is_share else top + margin
+    top = min(top + margin, 1 / unit) if series.is_share else top + margin
     plot = pygal.XY(
         width=width,
         height=height,
@@ -40,10 +43,10 @@ def chart(series: Series, batch_url: Callable[[str], str], width: int = 560, hei
         truncate_label=-1,
         min_scale=3,
         max_scale=6,
-        value_formatter=show,
+        value_formatter=lambda value: show(value * unit),
     )
-    plot.add("band", list(_band(xs, readings, step, bottom, top)), fill=True, show_dots=False)
-    plot.add("value", [_dot(x, one, show, batch_url) for x, one in zip(xs, readings, strict=True)])
+    plot.add("band", list(_band(xs, readings, step, unit, bottom, top)), fill=True, show_dots=False)
+    plot.add("value", [_dot((x, one.value / unit), one, show, batch_url) for x, one in zip(xs, readings, strict=True)])
     return _inline(plot)
 
 
@@ -68,24 +71,28 @@ def sparkline(shares: Sequence[float | None]) -> Markup:
     return _inline(plot)
 
 
-def _band(xs: Sequence[float], readings: Sequence[Reading], step: float, bottom: float, top: float) -> Iterator[_Point]:
+def _band(
+    xs: Sequence[float], readings: Sequence[Reading], step: float, unit: float, bottom: float, top: float
+) -> Iterator[_Point]:
     """One outline: a step for each reading that has a band, joined along the bottom by lines with no area."""
     placed = zip(xs, readings, strict=True)
     for banded, run in groupby(placed, key=lambda pair: (pair[1].low, pair[1].high) != (None, None)):
         if banded:
             sides = [(x + half, one) for x, one in run for half in (-step / 2, step / 2)]
-            lows = [(x, bottom if one.low is None else one.low) for x, one in sides]
-            highs = [(x, top if one.high is None else one.high) for x, one in reversed(sides)]
+            lows = [(x, bottom if one.low is None else one.low / unit) for x, one in sides]
+            highs = [(x, top if one.high is None else one.high / unit) for x, one in reversed(sides)]
             yield from [(lows[0][0], bottom), *lows, *highs, lows[0], (lows[0][0], bottom)]
 
 
-def _dot(x: float, reading: Reading, show: Callable[[float], str], batch_url: Callable[[str], str]) -> dict[str, Any]:
+def _dot(
+    point: _Point, reading: Reading, show: Callable[[float], str], batch_url: Callable[[str], str]
+) -> dict[str, Any]:
     limits = [
         f"{word} {show(end)}" for word, end in (("from", reading.low), ("up to", reading.high)) if end is not None
     ]
     words = f"{reading.label}: {show(reading.value)}" + f"; expected {' '.join(limits)}" * bool(limits)
     node = {"class": "dot failed", "r": "4.5"} if reading.failed else {"class": "dot", "r": "2"}
-    dot = {"value": (x, reading.value), "label": words, "node": node}
+    dot = {"value": point, "label": words, "node": node}
     return dot | ({"xlink": {"href": batch_url(reading.batch_id), "target": "_self"}} if reading.batch_id else {})
 
 
@@ -101,6 +108,8 @@ def _spread(xs: Sequence[float]) -> list[float]:
 def _tick(moment: datetime, span: timedelta) -> str:
     if span > timedelta(days=300):
         return f"{moment:%b %Y}"
+    if timedelta() < span < timedelta(minutes=10):
+        return f"{moment:%H:%M:%S}"
     has_time = span < timedelta(days=4) and (moment.hour or moment.minute)
     return f"{moment.day} {moment:%b}" + f" {moment:%H:%M}" * bool(has_time)
 
@@ -120,6 +129,7 @@ def _inline(plot: Any) -> Markup:
         for child in list(parent):
             if child.tag == "desc" and child.get("class") == "label":
                 child.tag = "title"
+                child.attrib.clear()
             elif child.tag in ("defs", "desc", "title", "rect") or "tooltip-overlay" in child.get("class", ""):
                 parent.remove(child)
     root.attrib.pop("id")

@@ -26,6 +26,7 @@ def overview(site: Site, request: Request) -> Response:
         request,
         "overview.html",
         counts=Counter(one.health for one in tables),
+        stopped=sum(one.health == "healthy" for one in troubled),
         incidents=paged(request, incidents, "incidents", LISTED),
         troubled=paged(request, troubled, "tables", LISTED),
         problems=workspace.catalogue.all_problems(),

@@ -1,0 +1,116 @@
+import re
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from html import unescape
+
+import pytest
+
+from dq_assets.catalogue.links import table_path
+from dq_assets.defs.specs import asset_spec
+from dq_assets.workflows.alerting import update_incidents
+from tests.web.shop import HOSTILE, HOSTILE_TABLE, ORDERS, day, incident_of, make_shop
+
+OWN = {"Sec-Fetch-Site": "same-origin"}
+PAGES = ("/", "/incidents", "/tables", "/scorecards", "/service-levels", "/coverage", "/noise")
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    return make_shop(tmp_path_factory.mktemp("shop"))
+
+
+def words(answer):
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", answer.text)).split())
+
+
+def test_every_link_leads_to_a_page_where_text_stays_text(shop, visit):
+    client, seen = visit(shop), ["/"]
+    for address in seen:
+        answer = client.get(address)
+        assert answer.status_code == 200, address
+        assert not re.search(r"<img|<script|href=\"javascript| style=", answer.text), address
+        links = (unescape(link) for link in re.findall(r'<a [^>]*href="(/[^"]*)"', answer.text))
+        seen += sorted(set(links) - set(seen))
+    assert {*PAGES, table_path(HOSTILE_TABLE)} < set(seen)
+    assert HOSTILE in words(client.get(table_path(HOSTILE_TABLE)))
+
+
+def test_a_table_is_charted_with_the_bands_that_it_was_judged_by(shop, visit):
+    page = visit(shop).get("/tables/SHOP.orders").text
+    result = shop.report(shop.batches(ORDERS)[0].id)[f"{ORDERS}.row_count_anomaly"]
+    assert f"<title>{day(1)}: 410; expected from {result.details['band low']:.4g} up to" in page
+    assert (page.count('class="dot failed"'), page.count('class="dot"')) == (1, 29)
+
+
+@pytest.mark.parametrize(
+    ("address", "status", "cause"),
+    [
+        ("/tables/shop.order", 404, 'did you mean "shop.orders"'),
+        ("/incidents/i99", 404, 'no incident "i99"'),
+        ("/batches/b0", 404, 'no batch "b0"'),
+        ("/scorecards?days=0", 400, "from 1 to 366"),
+        (f"/noise?days={'9' * 5000}", 400, "from 1 to 366"),
+        ("/service-levels?target=nan", 400, "like 99.5"),
+        ("/service-levels?target=100", 400, "like 99.5"),
+        ("/tables?page=-3&q=+SHOP+", 200, "2 tables"),
+        ("/tables?page=99&status=blocked", 200, "1 table"),
+    ],
+    ids=range(9),
+)
+def test_odd_addresses(shop, visit, address, status, cause):
+    answer = visit(shop).get(address)
+    assert (answer.status_code, cause in words(answer)) == (status, True)
+
+
+def test_a_lost_store_is_never_shown_as_health(held, visit, tmp_path):
+    client, store = visit(held), tmp_path / ".dq/store.db"
+    client.get("/")
+    store.rename(tmp_path / "away")
+    for address in (*PAGES, "/tables/a", "/incidents/i1", "/batches/b0"):
+        answer = client.get(address)
+        assert (answer.status_code, "no table's health is known" in words(answer)) == (503, True), address
+    assert client.get("/metrics").status_code == 503
+    (tmp_path / "away").rename(store)
+    assert "1 blocked" in words(client.get("/"))
+
+
+def test_edits_show_without_a_restart_and_long_lists_are_paged(make_project, write_rules, visit, tmp_path):
+    client = visit(make_project())
+    assert [client.get(address).status_code for address in PAGES] == [200] * len(PAGES)
+    assert "no tables yet" in words(client.get("/"))
+    write_rules(*(f"table: t{number:02}" for number in range(60)), "table: broken\nchecks: [{not_nul: x}]")
+    assert re.search(r'1 mistake.*unknown check "not_nul".*60 unknown 0 healthy', words(client.get("/")))
+    assert re.search(r"t49 .* t59 .* 51 to 61 of 61", words(client.get("/tables?page=2")))
+    (tmp_path / "dq.yaml").write_text("sorces: {}")
+    assert "dq.yaml:1" in words(client.get("/"))
+
+
+def test_a_refused_action_changes_nothing(held, visit):
+    def post(**form):
+        return client.post("/incidents/i1", data=form, headers=OWN).status_code
+
+    client = visit(held)
+    assert (post(action="release"), post(action="fixed", note="x" * 2001), post(note="x" * 40_000)) == (400, 400, 413)
+    assert post(action="false-alarm", note="test load") == 303
+    assert (post(action="fixed"), post(action="acknowledge")) == (409, 409)
+    assert (incident_of(held, "a").note, held.status("a")) == ("test load", "blocked")
+    assert "still blocked" in words(client.get("/incidents/i1"))
+
+
+def test_dagster_and_alerts_link_here_once_the_address_is_set(held, tmp_path):
+    def metadata():
+        catalogue = held.workspace.refresh().catalogue
+        return asset_spec(catalogue.known("a"), catalogue, built=False).metadata
+
+    assert "dashboard" not in metadata()
+    (tmp_path / "dq.yaml").write_text("dashboard_url: https://example.com/dq/")
+    assert metadata()["dashboard"].value == "https://example.com/dq/tables/a"
+    (message,) = update_incidents(held.workspace, datetime.now(UTC) + timedelta(minutes=5))
+    assert "Dashboard: https://example.com/dq/incidents/i1\n" in message.body
+
+
+def test_it_runs_without_dagster():
+    subprocess.run(
+        [sys.executable, "-c", "import sys, dq_assets.web.server; assert 'dagster' not in sys.modules"], check=True
+    )
