@@ -12,6 +12,7 @@ from dq_assets.defs.alerting import alert_definitions
 from dq_assets.defs.assets import built_asset, table_checks, table_spec
 from dq_assets.defs.build_sensor import build_sensor
 from dq_assets.defs.report_sensor import report_sensor
+from dq_assets.defs.results import result_definitions
 from dq_assets.defs.watch_sensor import watch_definitions
 from dq_assets.model.errors import DqError, Problem, RuleError, suggestion
 from dq_assets.model.table import TableSpec
@@ -76,7 +77,9 @@ def added_definitions(
         asset_checks=[table_checks(workspace, table, drafts.get(key)) for key, table in others.items()],
         sensors=sensors,
     )
-    return dg.Definitions.merge(ours, watch_definitions(workspace, domains), alert_definitions(workspace))
+    taken = {asset.spec.key for asset in assets} | {names.asset_key(table.name) for table in workspace.catalogue}
+    results = result_definitions(workspace, domains, taken)
+    return dg.Definitions.merge(ours, watch_definitions(workspace, domains), alert_definitions(workspace), results)
 
 
 def _in_domains(catalogue: Catalogue, domains: Collection[str] | None) -> dict[str, TableSpec]:

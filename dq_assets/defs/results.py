@@ -86,7 +86,8 @@ def result_definitions(
 
 def _shown_up_to(instance: dg.DagsterInstance) -> int | None:
     """The last event that every running report sensor has passed. Dagster keeps their cursors."""
-    running = (one for one in instance.all_instigator_state() if one.instigator_name == "dq_report" and one.is_running)
+    states = instance.all_instigator_state() if instance.schedule_storage else ()
+    running = (one for one in states if one.instigator_name == "dq_report" and one.is_running)
     cursors = (getattr(one.instigator_data, "cursor", None) for one in running)
     return min(
         (

@@ -55,7 +55,8 @@ def prune(
         return Pruning(skipped="nothing has been exported")
     if place.source_name is None and settings.store:
         return Pruning(skipped=f"{OWN_LAKE} may not last as long as the store; name a source under results in dq.yaml")
-    before, removed = now - settings.results.keep, Counter[str]()
+    before = now - settings.results.keep
+    removed = Counter(dict.fromkeys(("results", "batches", "profiles", "incidents", "events", "letters"), 0))
     with workspace.store.lock(LOCK):
         with workspace.store.write() as records:
             records.events.move_cursor(PRUNED_AT, int(now.timestamp()))

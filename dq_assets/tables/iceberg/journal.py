@@ -68,7 +68,7 @@ class Journal:
     @classmethod
     def open(cls, source: IcebergSource, name: str, schema: pa.Schema) -> "Journal | None":
         version = source.open(name)
-        return version and cls(name, version.table, schema)
+        return cls(name, version.table, schema) if version else None
 
     @classmethod
     def create(cls, source: IcebergSource, name: str, schema: pa.Schema) -> "Journal":
