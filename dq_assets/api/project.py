@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
@@ -18,12 +18,15 @@ from dq_assets.model.history import Mark
 from dq_assets.model.incident import Incident, Mute
 from dq_assets.model.result import Report
 from dq_assets.model.types import storable_schema
+from dq_assets.reports.explanation import Explanation
 from dq_assets.reports.status import statuses
 from dq_assets.reports.stops import Stops
 from dq_assets.workflows import batch_rows, build, gate, incident_actions, overrides, quarantine
 from dq_assets.workflows.backtest import backtest
 from dq_assets.workflows.delivery import alert_pass
 from dq_assets.workflows.discovery import Discovery, discover, retire
+from dq_assets.workflows.explain import DEFAULT_ROWS, explain
+from dq_assets.workflows.exported import reports_of
 from dq_assets.workflows.feedback import Breach, give_feedback
 from dq_assets.workflows.incident_actions import Closing
 from dq_assets.workflows.rollback import Rollback, rollback
@@ -202,8 +205,19 @@ class Project:
     def report(self, batch_id: str) -> Report:
         workspace = self.workspace
         batch = batch_rows.find_batch(workspace, batch_id)
-        with workspace.store.read() as records:
-            return records.batches.report(batch.id)
+        return reports_of(workspace, [batch])[batch.id]
+
+    def explain(
+        self,
+        table: str | None = None,
+        key: Mapping[str, object] | None = None,
+        *,
+        batch: str | None = None,
+        show_values: bool = False,
+        limit: int = DEFAULT_ROWS,
+    ) -> Explanation:
+        """Where the rows with this key, or a batch, came from, and why they were let in. Nothing is recorded."""
+        return explain(self.workspace, table, key, batch, show_values=show_values, limit=limit)
 
     def release(self, batch_id: str, reason: str, by: str | None = None) -> Outcome:
         return overrides.release(self.workspace, batch_id, reason, by)

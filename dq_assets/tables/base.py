@@ -1,6 +1,6 @@
 """What a table format does."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
@@ -14,6 +14,7 @@ from dq_assets.model import sql
 from dq_assets.model.partition import Partition, Partitioning
 from dq_assets.model.relation import Relation
 from dq_assets.model.table import TableSpec
+from dq_assets.tables.file_history import FileHistory, Sought
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,9 @@ class TableVersion(Protocol):
 
     def commit_of(self, batch_id: str) -> str | None:
         """The version that a batch made, if it is this one or an earlier one."""
+
+    def file_history(self, sought: Sought, batch_ids: Iterable[str]) -> FileHistory | None:
+        """For following rows back to the commits that wrote them. None if the table keeps no such record."""
 
     def foreign_commits_since(self, version: str) -> int:
         """How many commits of other writers changed rows in this version and are not part of that one."""

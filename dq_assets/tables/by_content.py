@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -17,6 +17,7 @@ from dq_assets.model.table import TableSpec
 from dq_assets.tables.base import Changes, Load, Span
 from dq_assets.tables.duckdb_file.content import Content, Digest
 from dq_assets.tables.duckdb_file.memory import Memory
+from dq_assets.tables.file_history import FileHistory, Sought
 
 _PROPERTY = re.compile(r"""(?<![\w.])((?:dq\.\w+)|owner|tier|domain)\s*[=:]\s*["']?([^\s,;"']*[^\s,;"'.])""", re.I)
 
@@ -99,6 +100,9 @@ class ContentVersion(ABC):
 
     def commit_times(self) -> list[datetime]:
         return list(self.memory.sighting(self.content.entry.name).times)
+
+    def file_history(self, sought: Sought, batch_ids: Iterable[str]) -> FileHistory | None:
+        return None
 
     def foreign_commits_since(self, version: str) -> int:
         return int(version != self.version)

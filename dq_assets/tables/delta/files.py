@@ -50,14 +50,20 @@ class Layout:
     def partition_fields(self) -> dict[str, pa.Field]:
         return {self.stored_name(one): one for one in self.fields if one.name in self.partition_columns}
 
-    def read(self, files: Sequence[DataFile], origin: exp.Expr) -> Relation:
+    def read(self, files: Sequence[DataFile], origin: exp.Expr, *, with_file: bool = False) -> Relation:
+        schema = self.schema.append(pa.field(FILE_COLUMN, pa.string())) if with_file else self.schema
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for file in indirect:
+                for batch in self._batches(file):
+                    yield batch.append_column(FILE_COLUMN, pa.repeat(file.location, len(batch))) if with_file else batch
+
         direct = [file for file in files if self._plain_columns(file) is not None]
         indirect = [file for file in files if self._plain_columns(file) is None]
-        parts = [self._in_place(direct, origin)] if direct else []
+        parts = [self._in_place(direct, origin, schema)] if direct else []
         if indirect:
-            stream = Stream(origin, self.schema, lambda: (batch for file in indirect for batch in self._batches(file)))
-            parts.append(Relation(self.table, leaf(stream), self.schema))
-        rows = parts[0].union(parts[1]) if len(parts) == 2 else parts[0] if parts else empty(self.table, self.schema)
+            parts.append(Relation(self.table, leaf(Stream(origin, schema, batches)), schema))
+        rows = parts[0].union(parts[1]) if len(parts) == 2 else parts[0] if parts else empty(self.table, schema)
         return rows.shown_as(origin)
 
     def _plain_columns(self, file: DataFile) -> frozenset[str] | None:
@@ -73,10 +79,11 @@ class Layout:
             self._footers[file.location] = names if plain else None
         return self._footers[file.location]
 
-    def _in_place(self, files: Sequence[DataFile], origin: exp.Expr) -> Relation:
+    def _in_place(self, files: Sequence[DataFile], origin: exp.Expr, schema: pa.Schema) -> Relation:
+        with_file = FILE_COLUMN in schema.names
         present = frozenset().union(*(self._plain_columns(file) or () for file in files))
         paths, divided_by = [file.location for file in files], self.partition_fields
-        stored = Relation("stored", leaf(ParquetFiles(origin, paths, None, bool(divided_by))), self.schema)
+        stored = Relation("stored", leaf(ParquetFiles(origin, paths, None, with_file or bool(divided_by))), self.schema)
 
         def of(alias: str, name: str) -> exp.Expr:
             return exp.Column(this=sql.identifier(name), table=sql.identifier(alias))
@@ -86,7 +93,7 @@ class Layout:
             found = of("logged", name) if name in divided_by else of("stored", name) if name in present else exp.Null()
             return sql.named(sql.cast(found, sql_type(storable(column.type))), column.name)
 
-        query = stored.select(*map(value, self.fields))
+        query = stored.select(*map(value, self.fields), *([of("stored", FILE_COLUMN)] if with_file else []))
         if divided_by:
             values = {
                 name: pa.array([file.partition.get(name) for file in files], storable(column.type))
@@ -96,7 +103,7 @@ class Layout:
             logged = Relation("logged", leaf(Frame(origin, frame)), frame.schema)
             same_file = sql.compare(of("stored", FILE_COLUMN), exp.EQ, of("logged", FILE_COLUMN))
             query = query.join(logged.aliased(), on=same_file, join_type="left")
-        return Relation(self.table, query, self.schema)
+        return Relation(self.table, query, schema)
 
     def _batches(self, file: DataFile) -> Iterator[pa.RecordBatch]:
         with self.storage.errors(self.table), self.storage.open(file.location) as stream:

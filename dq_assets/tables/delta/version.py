@@ -1,5 +1,6 @@
 """A Delta table at one version."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -25,6 +26,7 @@ from dq_assets.tables.delta.files import DataFile, Layout
 from dq_assets.tables.delta.log import Commit, FileAction, Log, file_key
 from dq_assets.tables.delta.statistics import LogStatistics, logged, recorded
 from dq_assets.tables.delta.storage import Storage, file_location
+from dq_assets.tables.file_history import FileHistory, Sought
 from dq_assets.tables.iceberg.files import local_path
 
 # Each is a file to fetch, and a rhythm is learned from fewer.
@@ -124,6 +126,13 @@ class DeltaVersion:
             self._logged[column] = {one.location: its for one, its in zip(files, known, strict=True)}
         return self._logged[column].get(file.location, ColumnStatistics())
 
+    def bounds_of(self, file: DataFile, column: str) -> ColumnStatistics:
+        """No value lies outside them, though the log rounds some and cuts text short."""
+        known = self._statistics_of(file, column)
+        if isinstance(known.max, str):
+            return replace(known, max=known.max + chr(sys.maxunicode))
+        return LogStatistics([file], self.layout, self._statistics_of).parts(column)[0][1]
+
     @property
     def origin(self) -> exp.Expr:
         table = sql.table(self.name)
@@ -136,6 +145,10 @@ class DeltaVersion:
             rows = self.layout.read(chosen, origin or self.origin)
         exact = all(file.rows is not None and file.kept is None for file in chosen)
         return replace(rows, statistics=LogStatistics(chosen, self.layout, self._statistics_of) if exact else None)
+
+    def read_with_file(self, files: list[DataFile]) -> Relation:
+        with self._storage.errors(self.name):
+            return self.layout.read(files, self.origin, with_file=True)
 
     def rows(self, span: Span | None = None) -> Relation:
         if span is None:
@@ -168,13 +181,13 @@ class DeltaVersion:
         totals = accumulate((file.rows or 0 for file in files), initial=0)
         return self.read(file for file, before in zip(files, totals, strict=False) if before < most)
 
-    def _number_of(self, bookmark: str) -> int | None:
+    def number_of(self, bookmark: str) -> int | None:
         """None if it is of another table that had this name."""
         table_id, _, number = bookmark.rpartition(":")
         return int(number) if table_id == self._id and int(number) <= self.number else None
 
     def changes_since(self, bookmark: str, table: TableSpec, engine: Engine) -> Changes:
-        number = self._number_of(bookmark)
+        number = self.number_of(bookmark)
         if number is None:
             return changes.everything(self, "the table was replaced")
         with self._storage.errors(self.name):
@@ -187,8 +200,13 @@ class DeltaVersion:
                 versions[-REMEMBERED_COMMITS:] if after is None else [one for one in versions if one > after]
             )
 
+    def logged_commits(self) -> dict[int, Commit]:
+        with self._storage.errors(self.name):
+            versions = [one for one in self.log.versions() if one <= self.number]
+            return dict(zip(versions, self.log.commits(versions), strict=True))
+
     def loads(self, since: str | None = None) -> list[Load]:
-        commits = self._commits(self._number_of(since) if since else None)
+        commits = self._commits(self.number_of(since) if since else None)
         return [Load(commit.at, rows, commit.replaces) for commit in commits if (rows := commit.loaded_rows)]
 
     def commit_times(self) -> list[datetime]:
@@ -199,6 +217,11 @@ class DeltaVersion:
 
     def commit_of(self, batch_id: str) -> str | None:
         return None
+
+    def file_history(self, sought: Sought, batch_ids: Iterable[str]) -> FileHistory | None:
+        from dq_assets.tables.delta.history import DeltaHistory
+
+        return DeltaHistory(self, sought)
 
     def foreign_commits_since(self, version: str) -> int:
         return sum(commit.changes_data for commit in self._commits(int(version)))

@@ -47,8 +47,8 @@ def changes_since(now: "IcebergVersion", then: "IcebergVersion | None") -> Chang
         if not (only_appends and compaction):
             ledger.follow(*_files_of(now, snapshot, new_delete_files), compaction=compaction)
     exact = only_appends and not new_delete_files
-    fresh = now.read(_as_tasks(ledger.fresh) if exact else _with_deletes(now, ledger.fresh))
-    new = ledger.new_rows(fresh, lambda carried: now.read(_with_deletes(then, carried)))
+    fresh = now.read(_as_tasks(ledger.fresh) if exact else with_deletes(now, ledger.fresh))
+    new = ledger.new_rows(fresh, lambda carried: now.read(with_deletes(then, carried)))
     if new_delete_files:
         shrunk = (task for task in now.tasks() if any(f.file_path in new_delete_files for f in task.delete_files))
         ledger.removed |= {task.file.file_path: task.file for task in shrunk}
@@ -80,7 +80,7 @@ def _as_tasks(files: Files) -> list[FileScanTask]:
     return [FileScanTask(file) for file in files.values()]
 
 
-def _with_deletes(version: "IcebergVersion", files: Files) -> Sequence[FileScanTask]:
+def with_deletes(version: "IcebergVersion", files: Files) -> Sequence[FileScanTask]:
     """Only a plan of the whole table says which delete files apply, so it is made only if there are any."""
     if not summary_count(version.snapshot, "total-delete-files"):
         return _as_tasks(files)

@@ -1,6 +1,6 @@
 """An Iceberg table at one snapshot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -31,6 +31,7 @@ from dq_assets.model.partition import Grain, Partitioning
 from dq_assets.model.relation import ColumnStatistics, Relation, Served, Stream, empty, leaf
 from dq_assets.model.table import TableSpec
 from dq_assets.tables.base import Changes, Load, Span
+from dq_assets.tables.file_history import FileHistory, Sought
 from dq_assets.tables.iceberg import changes
 from dq_assets.tables.iceberg.errors import lake_errors, needs_trino
 from dq_assets.tables.iceberg.files import arrow_schema, file_statistics, read_files
@@ -251,19 +252,24 @@ class IcebergVersion:
 
     @cached_property
     def _commits(self) -> dict[str | None, str]:
-        return {_batch_of(one): str(one.snapshot_id) for one in reversed(self.history())}
+        return {batch_of(one): str(one.snapshot_id) for one in reversed(self.history())}
 
     def commit_of(self, batch_id: str) -> str | None:
         return self._commits.get(batch_id)
 
+    def file_history(self, sought: Sought, batch_ids: Iterable[str]) -> FileHistory | None:
+        from dq_assets.tables.iceberg.history import IcebergHistory
+
+        return None if self._has_equality_deletes else IcebergHistory(self, sought, batch_ids)
+
     def foreign_commits_since(self, version: str) -> int:
         shared = {one.snapshot_id for one in self._ancestry(int(version))}
         return sum(
-            not _batch_of(one) and not (one.summary and one.summary.operation == Operation.REPLACE)
+            not batch_of(one) and not (one.summary and one.summary.operation == Operation.REPLACE)
             for one in self.history()
             if one.snapshot_id not in shared
         )
 
 
-def _batch_of(snapshot: Snapshot) -> str | None:
+def batch_of(snapshot: Snapshot) -> str | None:
     return snapshot.summary.additional_properties.get(BATCH_PROPERTY) if snapshot.summary else None
