@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from dq_assets.model.batch import BatchState
 from dq_assets.store.profiles import _VOID
 from dq_assets.store.queries import Queries
-from dq_assets.store.schema import batches, events, failures, incidents, profiles, results
+from dq_assets.store.schema import batches, events, failures, holds, incidents, profiles, results
 
 Item = TypeVar("Item")
 # Every change of a batch's state starts or ends in one of these.
@@ -45,6 +45,12 @@ class StoredResult(NamedTuple):
     created_at: datetime
     position: int
     body: str
+
+
+class LastGood(NamedTuple):
+    version: str | None
+    at: datetime | None
+    batch_id: str | None
 
 
 class Period(NamedTuple):
@@ -89,6 +95,20 @@ class Exports(Queries):
         """The state of each batch that may yet change it, by id."""
         query = sa.select(batches.c.id, batches.c.state).where(batches.c.state.in_(_UNSETTLED))
         return {id_: state for id_, state in self._connection.execute(query)}  # noqa: C416
+
+    def last_good(self) -> dict[str, LastGood]:
+        """For each table that is held for rows which are in it: its last audit or publish before those came."""
+        bad = (holds.c.closed_at.is_(None), batches.c.write.is_(None), batches.c.origin != "schedule")
+        first_bad = sa.select(batches.c.table, sa.func.min(batches.c.number)).join_from(holds, batches).where(*bad)
+        good = sa.select(batches.c.version, batches.c.created_at, batches.c.id).where(
+            batches.c.state.in_([BatchState.PUBLISHED, BatchState.AUDITED]),
+            batches.c.origin.not_in(["schedule", "recheck"]),
+        )
+        found = {}
+        for table, number in self._connection.execute(first_bad.group_by(batches.c.table)).all():
+            earlier = good.where(batches.c.table == table, batches.c.number < number).order_by(batches.c.number.desc())
+            found[table] = LastGood._make(self._connection.execute(earlier.limit(1)).first() or (None, None, None))
+        return found
 
     def batches_after(self, number: int, most_results: int) -> int:
         """The number of the last of the next batches that have about this many results."""

@@ -15,7 +15,6 @@ from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.model.batch import Batch
 from dq_assets.model.clock import current_time
 from dq_assets.model.errors import CommitConflictError, DataError
-from dq_assets.reports.status import statuses
 from dq_assets.store.exports import Period, StoredProfile, pages
 from dq_assets.store.store import Records
 from dq_assets.tables.iceberg.journal import Edit, Journal, ReadOnlyLakeError, spanning
@@ -97,7 +96,7 @@ def is_due(workspace: Workspace, now: datetime | None = None) -> bool:
 
 
 def _stamp(workspace: Workspace, records: Records, now: datetime) -> int:
-    health = export_tables.status_rows(statuses(workspace.catalogue, records, now=now), None)
+    health = export_tables.status_rows(workspace.catalogue, records, now).drop_columns("exported_at")
     seen = (records.exports.stamp(), health.to_pydict(), workspace.settings.results)
     return int.from_bytes(hashlib.sha256(repr(seen).encode()).digest()[:7])
 
@@ -217,7 +216,7 @@ def _incidents(workspace: Workspace, journal: Journal) -> Iterator[int]:
 
 def _status(workspace: Workspace, journal: Journal, now: datetime) -> Iterator[int]:
     with workspace.store.read() as records:
-        rows = export_tables.status_rows(statuses(workspace.catalogue, records, now=now), now)
+        rows = export_tables.status_rows(workspace.catalogue, records, now)
     compared = [name for name in rows.column_names if name != "exported_at"]
     if journal.read(compared).sort_by("table_name").to_pydict() != rows.select(compared).to_pydict():
         yield journal.write(rows, "", Edit(spanning(), ["table_name"], lambda old: pc.is_valid(old["table_name"])))

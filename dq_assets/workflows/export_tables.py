@@ -12,8 +12,9 @@ from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.model.incident import Failure, Incident
 from dq_assets.model.profile import Profile
 from dq_assets.model.table import TableSpec
-from dq_assets.reports.status import TableStatus
+from dq_assets.reports.status import TableStatus, statuses
 from dq_assets.store.exports import StoredIncident, StoredProfile, StoredResult
+from dq_assets.store.store import Records
 
 TEXT, COUNT, NUMBER, FLAG, MOMENT = pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("us", "UTC")
 _PERIOD = {"table_name": TEXT, "period": TEXT, "partition_date": pa.date32(), "period_start": MOMENT}
@@ -145,14 +146,17 @@ def incident_rows(stored: Iterable[StoredIncident]) -> pa.Table:
     return _table("incidents", [row(one) for one in stored])
 
 
-def status_rows(statuses: Iterable[TableStatus], now: datetime | None) -> pa.Table:
+def status_rows(catalogue: Catalogue, records: Records, now: datetime) -> pa.Table:
+    before_bad_rows = records.exports.last_good()
+
     def row(one: TableStatus) -> tuple[Any, ...]:
         table, state = one.table, one.state
         return (
             *(table.name.lower(), one.health, "; ".join(one.reasons) or None, table.domain, table.owner, table.tier),
-            *(state.audited_version, state.audited_at, state.last_batch_id, state.overdue_at),
+            *before_bad_rows.get(table.name.lower(), (state.audited_version, state.audited_at, state.last_batch_id)),
+            state.overdue_at,
             min((hold.opened_at for hold in one.holds), default=None),
             *(sorted({hold.partition for hold in one.holds if hold.partition}), sorted(one.stopped_by), now),
         )
 
-    return _table("status", sorted(map(row, statuses)))
+    return _table("status", sorted(map(row, statuses(catalogue, records, now=now))))

@@ -11,6 +11,11 @@ def name(key):
     return ".".join(key.path)
 
 
+def table_specs(defs):
+    """Without the tables of results, which every project has."""
+    return [spec for spec in defs.resolve_all_asset_specs() if spec.group_name != "dq_results"]
+
+
 class Run:
     def __init__(self, result):
         self.success = result.success

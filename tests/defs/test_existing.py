@@ -9,7 +9,7 @@ import dq_assets
 from dq_assets.defs import builders
 from tests import lake
 from tests.authoring.projects import write
-from tests.defs.runs import Location
+from tests.defs.runs import Location, table_specs
 from tests.frames import DAY1, DAY2
 
 ORDERS = "table: shop.orders\nchecks:\n  - {range: {column: amount, min: 0}, severity: block}\n"
@@ -50,7 +50,7 @@ def project(make_project):
 def test_assets_keep_their_keys_and_only_tables_get_checks(write_rules):
     root = write_rules(ORDERS, "table: shop.total\nquery: select sum(amount) as amount from shop.orders")
     defs = dq_assets.build_definitions(root, existing=shop(None, []))
-    specs = {spec.key.to_user_string(): spec for spec in defs.resolve_all_asset_specs()}
+    specs = {spec.key.to_user_string(): spec for spec in table_specs(defs)}
     assert specs.keys() == {"orders", "export", "shop/total"}
     assert [dep.asset_key.path for dep in specs["shop/total"].deps] == [["orders"]]
     assert {key.asset_key.path[0] for check in defs.asset_checks for key in check.check_keys} == {"orders"}
@@ -161,7 +161,7 @@ def test_the_component_loads_from_defs_yaml(write_rules, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(root), *sys.path])
     defs = dg.load_from_defs_folder(path_within_project=root)
     dg.Definitions.validate_loadable(defs)
-    assert [spec.key.path for spec in defs.resolve_all_asset_specs()] == [["orders"]]
+    assert [spec.key.path for spec in table_specs(defs)] == [["orders"]]
     assert dg.AssetCheckKey(dg.AssetKey("orders"), "range.amount") in defs.asset_checks[0].check_keys
 
 

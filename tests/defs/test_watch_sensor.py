@@ -5,7 +5,7 @@ import pytest
 
 import dq_assets
 from dq_assets.defs import report_sensor, watch_sensor
-from tests.defs.runs import Location
+from tests.defs.runs import Location, table_specs
 from tests.frames import DAY1, DAY2, REVENUE, payments, seen
 from tests.lake import create
 
@@ -123,7 +123,7 @@ def test_a_source_that_cannot_be_asked_stops_no_other_and_fails_the_tick(make_pr
 )
 def test_dagster_gets_a_freshness_policy_only_where_it_means_the_same(write_rules, rule, policy):
     root = write_rules(f"table: {T}\ntimezone: Europe/Berlin\nchecks:\n  - freshness: {rule}")
-    (spec,) = dq_assets.build_definitions(root).resolve_all_asset_specs()
+    (spec,) = table_specs(dq_assets.build_definitions(root))
     assert spec.freshness_policy == policy
 
 

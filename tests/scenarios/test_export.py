@@ -73,6 +73,17 @@ def test_the_five_tables_say_what_happened_and_show_no_cell_value(project):
     assert "987654" not in everything
 
 
+def test_a_watched_tables_last_good_version_is_the_one_before_its_bad_rows(project):
+    table = create(project, T, payments(DAY1, [1]), "day")
+    good = str(table.current_snapshot().snapshot_id)
+    project.watch()
+    for day, amount in ((DAY2, -1), (DAY3, 1)):
+        table.append(payments(day, [day.day], amount))
+        project.watch()
+    export(project.workspace)
+    assert ask(project, "SELECT status, last_good_version FROM dq.status") == [("blocked", good)]
+
+
 def test_null_counts_and_the_newest_event(make_project):
     project = make_project(f"table: {T}\npartition_by: day\ntimezone: Europe/Berlin\n")
     project.publish(T, payments(DAY1, [1, 2, 3], [1, None, None]), DAY1)
@@ -291,5 +302,5 @@ def test_the_manual_lists_each_column_and_its_queries_run(project):
         listed = re.findall(r"`(\w+)`", "".join(re.findall(r"(?m)^\|([^|]*)\|", section)))
         assert sorted(listed) == sorted(schema.names)
     warning, *others = (ask(project, query) for query in re.findall(r"(?s)```sql\n(.*?)```", MANUAL))
-    assert "held back" in warning[0][0]
+    assert "Held back" in warning[0][0]
     assert others

@@ -30,7 +30,7 @@ def test_trino_reads_the_tables_and_may_compact_them(on_trino, server):  # noqa:
 
     assert all(ask(f"SELECT * FROM dq.{table}") for table in SCHEMAS)
     warning, failures, days, _ = map(ask, re.findall(r"(?s)```sql\n(.*?)```", MANUAL))
-    assert "held back" in warning[0][0]
+    assert "Held back" in warning[0][0]
     assert [row[2:] for row in failures] == [(1, 1)]
     assert days == [(DAY1, 2, 1)]
 

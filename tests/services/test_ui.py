@@ -44,4 +44,4 @@ def test_opening_the_demo_launches_no_runs(demo_server):
         "two ticks of each sensor", lambda: all(len(demo_server.finished_ticks(s)) > 1 for s in sensors)
     )
     assert {tick.status.value for sensor in sensors for tick in demo_server.finished_ticks(sensor)} == {"SKIPPED"}
-    assert [run for run in demo_server.instance.get_runs() if "dagster/sensor_name" in run.tags] == []
+    assert [run for run in demo_server.instance.get_runs() if run.tags.get("dagster/sensor_name") in sensors] == []
