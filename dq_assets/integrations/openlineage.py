@@ -10,9 +10,11 @@ from openlineage.client.event_v2 import RunEvent
 from openlineage.client.transport import Transport
 from openlineage.client.transport.composite import CompositeTransport
 from openlineage.client.transport.http import HttpTransport
+from openlineage.client.transport.kafka import KafkaTransport
 
 from dq_assets.integrations.base import TIMEOUT_SECONDS, DeliveryError, answer_error, keep_quiet, unlogged
 
+_CLOSING_SECONDS = 2
 _EXAMPLE = "like transport: {type: http, url: 'http://localhost:5000'}"
 
 keep_quiet(
@@ -34,25 +36,35 @@ class Emitter:
             raise DeliveryError(cause) from None
         if self._client.transport.kind == "console" and not (self._client.config.transport or {}).get("type"):
             raise DeliveryError(f"it has no transport; give one under openlineage in dq.yaml, {_EXAMPLE}")
-        _fail_at_once(self._client.transport)
+        parts = list(_parts(self._client.transport))
+        for part in parts:
+            _fail_at_once(part)
+        self._buffered = [part for part in parts if isinstance(part, KafkaTransport)]
 
     def emit(self, event: RunEvent) -> None:
         with _plain_errors():
             self._client.emit(event)
+            if not all(part.wait_for_completion(TIMEOUT_SECONDS) for part in self._buffered):
+                raise TimeoutError
 
     def close(self) -> None:
         with _plain_errors():
-            self._client.close(TIMEOUT_SECONDS)
+            self._client.close(_CLOSING_SECONDS)
+
+
+def _parts(transport: Transport) -> Iterator[Transport]:
+    yield transport
+    for part in transport.transports if isinstance(transport, CompositeTransport) else ():
+        yield from _parts(part)
 
 
 def _fail_at_once(transport: Transport) -> None:
     if transport.kind == "async_http":
         raise DeliveryError("async_http does not say whether an event arrived; use type: http, which delays no publish")
-    if isinstance(transport, CompositeTransport):
-        if transport.config.continue_on_success:  # each is to get every event, so none may be passed over
-            transport.config.continue_on_failure = False
-        for part in transport.transports:
-            _fail_at_once(part)
+    if isinstance(transport, CompositeTransport) and transport.config.continue_on_success:
+        transport.config.continue_on_failure = False  # each part is to get every event, so none may be passed over
+    if isinstance(transport, KafkaTransport):
+        transport.flush = False  # its own flush has no time limit
     if isinstance(transport, HttpTransport):
         transport.config.retry = {"total": 0, "read": False}
         transport.timeout = min(transport.timeout, TIMEOUT_SECONDS)

@@ -43,13 +43,17 @@ class Registrar:
         self._server.close()
 
     def _entry(self, table: str) -> Entry | None:
-        """None for a table that is not known, or has not been seen in its source."""
-        if (spec := self._workspace.catalogue.find(table)) is None:
+        """None for a table that is not known, has a faulty file, or has not been seen in its source."""
+        catalogue = self._workspace.catalogue
+        if (spec := catalogue.find(table)) is None or catalogue.problems_of(table):
             return None
-        with self._workspace.store.read() as records:
-            state = records.states.get(spec.name)
-        schema = state.seen_schema or state.accepted_schema
+        schema = self._schema(spec.name)
         return None if schema is None else self._placed(Definition.of(spec), schema)
+
+    def _schema(self, table: str) -> pa.Schema | None:
+        with self._workspace.store.read() as records:
+            state = records.states.get(table)
+        return state.seen_schema or state.accepted_schema
 
     def _placed(self, definition: Definition, schema: pa.Schema) -> Entry:
         settings = self._workspace.settings
@@ -65,8 +69,8 @@ class Registrar:
     def send(self, record: DecisionRecord, state: BatchState) -> None:
         table = record.batch.table
         entry = self.entry(table)
-        if entry is None and record.basis and record.batch.schema is not None:  # its first batch was held
-            entry = self._placed(record.basis.definition, record.batch.schema)
+        if entry is None and record.basis and (schema := self._schema(table) or record.batch.schema):
+            entry = self._placed(record.basis.definition, schema)  # as the batch knew it
         if entry:
             self.update(entry, [(record, state)])
 

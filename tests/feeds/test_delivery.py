@@ -114,6 +114,7 @@ def test_a_server_that_hangs_is_given_up_on(shop, server, monkeypatch):
     monkeypatch.setattr("dq_assets.integrations.openlineage.TIMEOUT_SECONDS", 0.05)
     project, _ = shop(HTTP.replace("timeout: 2", "timeout: 600, retry: {total: 9}"), batches=1)
     answer = threading.Event()
+    server._server.handle_error = lambda *_: None  # its late answer finds nobody
     server.before_reply = lambda path: answer.wait(20)
     assert "ReadTimeout" in deliver(project)[0] and len(server.requests) <= 1
     answer.set()

@@ -83,6 +83,11 @@ def test_edits_arrive_and_what_others_made_is_kept(shop, server, write_rules):
     assert {path for method, path in server.asked if method == "PUT"} <= {"tables", "dataQuality/testCases"}
 
 
+def test_a_file_that_is_broken_meanwhile_does_not_change_the_catalog(shop, server, write_rules):
+    write_rules(ORDERS.replace("tier: 1", "tier: high"))
+    assert deliver(shop) == [] and "Tier.Tier1" in tags(server.kept["tables"][ORDERS_THERE])
+
+
 def test_a_catalog_that_was_emptied_is_filled_again(shop, server):
     shop.build("shop.totals")
     deliver(shop)
