@@ -16,7 +16,7 @@ _TICKS = 5
 _Point = tuple[float, float]
 
 
-def chart(series: Series, batch_url: Callable[[str], str], width: int = 560, height: int = 200) -> Markup:
+def chart(series: Series, batch_url: Callable[[str], str], *, wide: bool = False) -> Markup:
     readings, show = series.readings, _share if series.is_share else _number
     start, span = readings[0].at, readings[-1].at - readings[0].at
     xs = [(reading.at - start).total_seconds() for reading in readings]
@@ -29,8 +29,8 @@ def chart(series: Series, batch_url: Callable[[str], str], width: int = 560, hei
     bottom = max(bottom - margin, 0) if bottom >= 0 else bottom - margin
     top = min(top + margin, 1 / unit) if series.is_share else top + margin
     plot = pygal.XY(
-        width=width,
-        height=height,
+        width=1160 if wide else 560,
+        height=200,
         margin=8,
         margin_left=14,
         margin_right=24,
@@ -56,7 +56,7 @@ def sparkline(shares: Sequence[float | None]) -> Markup:
         return Markup()
     plot = pygal.Line(
         width=140,
-        height=26,
+        height=24,
         margin=2,
         show_legend=False,
         show_dots=False,
@@ -65,7 +65,7 @@ def sparkline(shares: Sequence[float | None]) -> Markup:
         js=[],
         css=[],
         # Never narrower than this, or a wobble of one check would look like a collapse.
-        range=(min(*known, 0.9), 1),
+        range=(min(*known, 0.97), 1),
     )
     plot.add("value", list(shares))
     return _inline(plot)

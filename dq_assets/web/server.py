@@ -1,5 +1,6 @@
 """Listens, and says where."""
 
+import gc
 import socket
 from collections.abc import Callable
 
@@ -21,6 +22,7 @@ def serve(workspace: Workspace, host: str, port: int, say: Callable[[str], None]
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]
         raise DqError(f"cannot listen on {shown}:{port}: {cause}; choose another --host or --port") from None
+    gc.freeze()  # or each full collection would walk the whole catalogue, in the middle of some page
     with listener:
         sign_in = f" Sign in with {TOKEN_VARIABLE}." if access.token else ""
         say(f"The dashboard is at http://{shown}:{listener.getsockname()[1]}{access.prefix}/ until Ctrl+C.{sign_in}")

@@ -76,7 +76,7 @@ def test_from_the_overview_to_an_incident_a_table_and_a_batch(shared, quiet_page
     expect(dagster).to_have_attribute("href", "http://localhost:3000/assets/shop/orders?view=checks")
     page.locator(".dot.failed").click()
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Batch {project.batches(ORDERS)[0].id} published")
-    expect(page.get_by_text("410 rows; expected")).to_be_visible()
+    expect(page.get_by_text("41 rows; expected")).to_be_visible()
 
 
 def test_reports_and_their_controls(shared, quiet_page):

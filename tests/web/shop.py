@@ -39,7 +39,7 @@ def day(back):
 
 def orders(first, last, rows=1000):
     return frame(
-        f"SELECT DATE '{TODAY}' - n::INT AS day, range AS id FROM range({last}, {first + 1}) AS days(n), range({rows})"
+        f"SELECT DATE '{TODAY}' - n::INT AS day, 1 AS items FROM range({last}, {first + 1}) AS days(n), range({rows})"
     )
 
 
@@ -49,7 +49,7 @@ def make_shop(root):
         (root / "rules" / f"{number}.yaml").write_text(json.dumps(table))
     project = dq_assets.Project(root)
     create(project, ORDERS, orders(30, 4), "day")
-    for back, rows in ((3, 1010), (2, 990), (1, 410)):
+    for back, rows in ((3, 1010), (2, 990), (1, 41)):
         project.publish(ORDERS, orders(back, back, rows), day(back), now=datetime.combine(day(back - 1), time(), UTC))
     project.publish(HOSTILE_TABLE, frame(f"SELECT '{HOSTILE_VALUE}' AS word"))
     return project

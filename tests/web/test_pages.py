@@ -9,6 +9,8 @@ import pytest
 from dq_assets.catalogue.links import table_path
 from dq_assets.defs.specs import asset_spec
 from dq_assets.workflows.alerting import update_incidents
+from tests.frames import frame
+from tests.lake import create
 from tests.web.shop import HOSTILE, HOSTILE_TABLE, ORDERS, day, incident_of, make_shop
 
 OWN = {"Sec-Fetch-Site": "same-origin"}
@@ -39,8 +41,18 @@ def test_every_link_leads_to_a_page_where_text_stays_text(shop, visit):
 def test_a_table_is_charted_with_the_bands_that_it_was_judged_by(shop, visit):
     page = visit(shop).get("/tables/SHOP.orders").text
     result = shop.report(shop.batches(ORDERS)[0].id)[f"{ORDERS}.row_count_anomaly"]
-    assert f"<title>{day(1)}: 410; expected from {result.details['band low']:.4g} up to" in page
+    assert f"<title>{day(1)}: 41; expected from {result.details['band low']:.4g} up to" in page
     assert (page.count('class="dot failed"'), page.count('class="dot"')) == (1, 29)
+
+
+def test_the_last_good_version_of_a_watched_table_is_the_one_before_its_bad_rows(make_project, visit):
+    project = make_project("table: shop.a\ntier: 1\nchecks: [{range: {column: n, min: 0}}]")
+    table = create(project, "shop.a", frame("SELECT 1 AS n"))
+    good = table.current_snapshot().snapshot_id
+    project.watch()
+    table.append(frame("SELECT -1 AS n"))
+    project.watch()
+    assert f"Last good version {good} " in words(visit(project).get("/tables/shop.a"))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from dq_assets.web.paging import paged
 from dq_assets.web.site import Site
 from dq_assets.workflows.delivery import channel_name
 
-LISTED = 15
+LISTED = 10
 
 
 def overview(site: Site, request: Request) -> Response:

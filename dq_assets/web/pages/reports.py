@@ -60,7 +60,7 @@ def scorecards(site: Site, request: Request) -> Response:
         window=window,
         overall=cards.overall,
         no_owner=NO_OWNER,
-        trend=len(readings) > 1 and chart(Series("Score", readings, is_share=True), site.batch_url, 1160),
+        trend=len(readings) > 1 and chart(Series("Score", readings, is_share=True), site.batch_url, wide=True),
         groups={name: paged(request, found, f"{name}s", LISTED) for name, found in groups.items()},
         sparkline=lambda card: sparkline([one.counts.score for one in card.trend]),
     )

@@ -11,6 +11,7 @@ from dq_assets.alerts.messages import consumers_of
 from dq_assets.model.errors import suggestion
 from dq_assets.reports.status import TableStatus, statuses
 from dq_assets.reports.table_history import table_series
+from dq_assets.store.exports import LastGood
 from dq_assets.web.charts import chart
 from dq_assets.web.paging import paged
 from dq_assets.web.site import Site
@@ -64,16 +65,23 @@ def table(site: Site, request: Request) -> Response:
         profiles = records.profiles.latest(spec.name, periods, spec.zone)
         batches = records.batches.listed(spec.name, LISTED_BATCHES)
         incidents = records.incidents.of(spec.name, LISTED_INCIDENTS)
+        audited = LastGood(status.state.audited_version, status.state.audited_at, status.state.last_batch_id)
+        last_good = records.exports.last_good().get(spec.name.lower(), audited) if status.holds else audited
         dagster_link = composer(workspace, records).link(spec.name)
     found = table_series(spec, profiles, [(rule, past[rule.id]) for rule in read.values()])
     series = paged(request, found, "metrics", CHARTS_PER_PAGE)
+    # They go in pairs, so of an odd number the first takes a whole row.
+    wide = series.rows[0] if len(series.rows) % 2 else None
+    charts = [(one, chart(one, site.batch_url, wide=one is wide), one is wide) for one in series.rows]
     return site.render(
         request,
         "table.html",
         table=spec,
         status=status,
+        last_good=last_good,
         series=series,
-        charts=[(one, chart(one, site.batch_url)) for one in series.rows],
+        charts=charts,
+        failing=failing,
         rules=rules,
         past=past,
         batches=paged(request, batches, "batches", 10),
