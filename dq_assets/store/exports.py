@@ -147,9 +147,7 @@ class Exports(Queries):
         for period in periods:
             starts[period.table].append(period.start)
         query = (
-            sa.select(
-                profiles.c.period, profiles.c.start, profiles.c.number, profiles.c.batch_id, _text(profiles.c.body)
-            )
+            sa.select(*profiles.c["period", "start", "number", "batch_id"], _text(profiles.c.body).label("body"))
             .select_from(profiles.outerjoin(batches, batches.c.id == profiles.c.batch_id))
             .where(profiles.c.table == sa.bindparam("table"), profiles.c.start.in_(sa.bindparam("starts")))
             .where(batches.c.state.is_(None) | batches.c.state.not_in(_VOID))
@@ -158,11 +156,9 @@ class Exports(Queries):
         found = {}
         for table, wanted in sorted(starts.items()):
             for page in pages(wanted):
-                for key, start, number, batch_id, body in self._connection.execute(
-                    query, {"table": table, "starts": page}
-                ):
-                    if (period := Period(table, key, start)) in periods:
-                        found[period] = StoredProfile(period, number, batch_id, body)
+                for row in self._connection.execute(query, {"table": table, "starts": page}):
+                    if (period := Period(table, row.period, row.start)) in periods:
+                        found[period] = StoredProfile(period, row.number, row.batch_id, row.body)
         return list(found.values())
 
     def incident_ids(self) -> list[str]:
