@@ -10,6 +10,7 @@ from dq_assets.workflows.workspace import RULES_FOLDER, STATE_FOLDER
 
 DAGSTER_HOME = "dagster_home"
 MARKER = ".dq-demo"
+LINEAGE_FILE = f"{STATE_FOLDER}/lineage.jsonl"
 
 _DEFINITIONS = '''\
 """The demo as a Dagster code location."""
@@ -34,7 +35,18 @@ concurrency:
   runs: {max_concurrent_runs: 2}
 """
 
-_FILES = {"definitions.py": _DEFINITIONS, "workspace.yaml": _WORKSPACE, f"{DAGSTER_HOME}/dagster.yaml": _INSTANCE}
+_SETTINGS = f"""\
+pipeline_version: demo-1
+openlineage:
+  transport: {{type: file, log_file_path: {LINEAGE_FILE}, append: true}}
+"""
+
+_FILES = {
+    "dq.yaml": _SETTINGS,
+    "definitions.py": _DEFINITIONS,
+    "workspace.yaml": _WORKSPACE,
+    f"{DAGSTER_HOME}/dagster.yaml": _INSTANCE,
+}
 _FOLDERS = (RULES_FOLDER, STATE_FOLDER, EXPORTS_FOLDER, DAGSTER_HOME)
 
 
@@ -49,6 +61,10 @@ def prepare(root: Path) -> None:
     try:
         if root.exists() and not (root / MARKER).is_file() and (not root.is_dir() or any(root.iterdir())):
             raise DqError(f"{root} exists, and dq demo did not create it; name a new or empty folder")
+        if (root / "dq.yaml").exists() and "dq.yaml" not in (root / MARKER).read_text():
+            raise DqError(
+                f"{root / 'dq.yaml'} is not the demo's, which now writes its own; move it, or name a new folder"
+            )
         root.mkdir(parents=True, exist_ok=True)
         replaced = [*_FOLDERS, *_FILES, DISCOVERED_FILE]
         (root / MARKER).write_text(f"dq demo replaces these on each run: {', '.join(replaced)}\n")

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import dagster as dg
 
-from dq_assets.demo import aviation, finance, folder
+from dq_assets.demo import aviation, ending, finance, folder
 from dq_assets.demo.chapters import CHAPTERS
 from dq_assets.demo.stage import Stage
 from dq_assets.model.clock import current_time
+from dq_assets.workflows.feeds import deliver_feeds
 
 
 def play(root: Path, say: Callable[[str], None]) -> None:
@@ -27,6 +28,12 @@ def play(root: Path, say: Callable[[str], None]) -> None:
         say(_heading(f"Summary of {instance.get_runs_count()} Dagster runs"))
     for line in summary:
         say(f"  {line}")
+    say(_heading("A report"))
+    ending.report(stage)
+    say(_heading("An explained row"))
+    ending.explained_row(stage)
+    for fault in deliver_feeds(stage.project.workspace, current_time(None), at_once=True):
+        say(fault)
     say(_heading("Next"))
     say(_next_steps(stage))
 
@@ -54,4 +61,7 @@ def _next_steps(stage: Stage) -> str:
   Open these runs in Dagster with `make ui`, or:
     DAGSTER_HOME={home} {_command("dagster")} dev -w {_typed(stage.root / "workspace.yaml")}
   Repair the open hold: delete {_typed(finance.export_path(stage.root, stage.today))},
-    then materialize that day of {finance.PAYMENTS}. A sensor builds the rest."""
+    then materialize that day of {finance.PAYMENTS}. A sensor builds the rest.
+  Read the OpenLineage events in {_typed(stage.root / folder.LINEAGE_FILE)}.
+  Open the dashboard:
+    {_command("dq")} serve --project {_typed(stage.root)}"""

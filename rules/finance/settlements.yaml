@@ -7,3 +7,8 @@ unmasked: [day, currency]
 checks:
   - primary_key: [day, currency]
     reason: Revenue is reconciled with one total for each day and currency.
+
+  - id: statement_arrives
+    freshness: {max_delay: 3d, column: day}
+    severity: low
+    reason: The bank may skip a weekend. Revenue cannot be reconciled without its statement.

@@ -30,6 +30,13 @@ def test_a_second_time_clears_only_its_own_files(tmp_path):
     assert (stale.exists(), notes.exists(), (tmp_path / "rules/finance/payments.yaml").exists()) == (False, True, True)
 
 
+def test_settings_that_someone_added_to_an_earlier_demo_are_kept(dq, tmp_path):
+    (tmp_path / folder.MARKER).write_text("dq demo replaces these on each run: rules")
+    (tmp_path / "dq.yaml").write_text("timezone: UTC")
+    code, _, error = dq("demo", ".")
+    assert (code, "move it" in error, (tmp_path / "dq.yaml").read_text()) == (2, True, "timezone: UTC")
+
+
 def test_a_missing_extra_gives_the_install_command(dq, tmp_path, monkeypatch):
     monkeypatch.setattr(aviation, "find_spec", lambda name: None)
     code, _, error = dq("demo")

@@ -1,5 +1,6 @@
 """What the demo finds, in its words and in the lake."""
 
+import json
 from datetime import timedelta
 
 import dagster as dg
@@ -36,6 +37,21 @@ def test_the_hold_is_one_incident_and_its_message_is_shown(demo):
     incidents = [one for one in dq_assets.Project(demo.root).incidents() if one.table.startswith("finance.")]
     assert [(one.table, one.owner) for one in incidents] == [("finance.payments", "team-payments")]
     assert "Blast radius: 1 dashboard (revenue-dashboard), 1 model, 1 report, 3 tables" in demo.output
+
+
+def test_it_ends_with_a_report_an_explained_row_and_the_dashboard(demo):
+    report, _, row = demo.output.partition("\nA report\n")[2].partition("\nAn explained row\n")
+    assert "checks passed" in report and "team-payments" in report and "1 of 1 freshness SLA" in report
+    project = dq_assets.Project(demo.root)
+    _, repaired, cut_short, *_ = (batch.id for batch in project.batches("finance.payments"))
+    assert (repaired in row, cut_short in row) == (True, False)
+    assert "revenue_eur = SUM(amount_eur), from finance.cleaned_payments.amount_eur" in row
+    assert row.rstrip().endswith("dq serve --project ./.demo")
+
+
+def test_its_lineage_events_are_in_a_file(demo):
+    events = list(map(json.loads, (demo.root / ".dq/lineage.jsonl").read_text().splitlines()))
+    assert {event["eventType"] for event in events} == {"START", "COMPLETE", "FAIL"}
 
 
 def test_its_runs_are_kept(demo):
