@@ -74,7 +74,7 @@ def _rows(workspace: Workspace, key: Key, upstream: Upstream, limit: int) -> Exp
         raise misfits[0]
     notes += [f"Some rows could not have this key: {error}" for error in dict.fromkeys(map(str, misfits))]
     if (shown := sum(row.copies for row in rows)) < sum(matches.values()):
-        notes.append(f"Only {shown:,} of the rows are explained; add another --key, or raise --limit.")
+        notes.append(f"This explains only {shown:,} of them; add another --key, or raise --limit.")
     return Explanation(
         table=table.name, key=key.shown(key.texts), matches=matches, rows=tuple(rows), notes=tuple(notes)
     )
