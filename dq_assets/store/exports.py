@@ -170,6 +170,8 @@ class Exports(Queries):
             query = sa.select(failures.c.incident_id, _text(failures.c.body)).where(failures.c.incident_id.in_(page))
             for incident_id, body in self._connection.execute(query.order_by(failures.c.number)):
                 members[incident_id].append(body)
-            own = sa.select(*incidents.c["id", "settled"], _text(incidents.c.body)).where(incidents.c.id.in_(page))
+            own = sa.select(incidents.c.id, incidents.c.settled, _text(incidents.c.body)).where(
+                incidents.c.id.in_(page)
+            )
             for id_, settled, body in self._connection.execute(own).all():
                 yield StoredIncident(id_, settled, body, members[id_])
