@@ -20,8 +20,8 @@ def database_for(server, name):
 
 @pytest.fixture(autouse=True)
 def store_on_postgres(monkeypatch):
-    def open_store(path, create):
+    def open_store(path, **options):
         path.parent.mkdir(exist_ok=True)  # the local lake lives there too
-        return Store(database_for(os.environ["DQ_TEST_POSTGRES"], path), create=create)
+        return Store(database_for(os.environ["DQ_TEST_POSTGRES"], path), **options)
 
     monkeypatch.setattr(workspace, "Store", open_store)

@@ -21,6 +21,7 @@ from dq_assets.cli.options import (
 )
 
 if TYPE_CHECKING:
+    from dq_assets.api.project import Project
     from dq_assets.model.batch import Outcome
 
 app = typer.Typer()
@@ -28,13 +29,15 @@ quarantine = typer.Typer(help="Rows that were set aside.", no_args_is_help=True)
 app.add_typer(quarantine, name="quarantine")
 
 
-def _report(outcome: "Outcome") -> None:
+def _report(outcome: "Outcome", project: "Project") -> None:
     from dq_assets.cli.output import say
+    from dq_assets.workflows.feeds import deliver_in_background
 
     say(outcome)
     for result in (result for result in outcome.report if result.bad):
         say(f"  {result.status} ({result.severity}): {result.message}")
     say(f"Details: dq show {outcome.batch_id}")
+    deliver_in_background(project.workspace)
 
 
 @app.command()
@@ -53,7 +56,7 @@ def publish(
     opened = open_project(project)
     with progress(f"Publishing {table}"):
         outcome = opened.publish(table, data, partition, idempotency_key) if data else opened.build(table, partition)
-    _report(outcome)
+    _report(outcome, opened)
     raise typer.Exit(0 if outcome.published else 1)
 
 
@@ -62,9 +65,10 @@ def release(batch_id: BatchId, reason: Reason, by: By = None, project: Root = HE
     """Publish a held batch anyway, on record."""
     from dq_assets.cli.output import progress
 
+    opened = open_project(project)
     with progress(f"Releasing {batch_id}"):
-        outcome = open_project(project).release(batch_id, reason, by)
-    _report(outcome)
+        outcome = opened.release(batch_id, reason, by)
+    _report(outcome, opened)
 
 
 @app.command()

@@ -13,14 +13,13 @@ from dq_assets.model.partition import WHOLE, Partition
 from dq_assets.model.relation import empty
 from dq_assets.model.result import Report, Result, Status
 from dq_assets.stats.rhythm import loads
+from dq_assets.store.timelines import GRACE
 from dq_assets.tables.base import TableVersion
 from dq_assets.workflows.quiet_periods import judge_quiet_period
 from dq_assets.workflows.recording import record_audit
 from dq_assets.workflows.session import Session
 
 RETRY = timedelta(minutes=5)
-# How long a verdict may be out of date before the table's status is unknown.
-GRACE = timedelta(minutes=30)
 
 
 def judge_upkeep(session: Session, current: TableVersion, run_id: str | None = None) -> tuple[Report, Outcome | None]:

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from dq_assets.model.result import Status
 from dq_assets.reports.service_levels import Window, _stretches, response_times
 from dq_assets.store import timelines
-from dq_assets.workflows import upkeep
 from tests.lake import create
 from tests.reports.story import HOUR, RULES, T, at, load, play, summary
 
@@ -87,10 +86,6 @@ def test_a_watched_fault_begins_at_its_commit(make_project):
     with project.workspace.store.read() as records:
         times = response_times(project.workspace.catalogue, records, Window(committed + 3 * HOUR)).overall
     assert (times.at_gate, times.detect.median_seconds) == (0, 7200)
-
-
-def test_lapses_are_read_with_the_grace_that_they_are_written_with():
-    assert timelines.GRACE == upkeep.GRACE
 
 
 moments = st.integers(0, 30)
