@@ -30,7 +30,7 @@ from dq_assets.workflows.exported import reports_of
 from dq_assets.workflows.feedback import Breach, give_feedback
 from dq_assets.workflows.incident_actions import Closing
 from dq_assets.workflows.rollback import Rollback, rollback
-from dq_assets.workflows.session import open_existing, open_session
+from dq_assets.workflows.session import open_session
 from dq_assets.workflows.watch import catch_up, watch
 from dq_assets.workflows.workspace import Workspace
 
@@ -164,7 +164,7 @@ class Project:
                 offered = records.batches.of(spec.name, limit=1)
                 if offered and records.states.get(spec.name).audited_version is None and offered[0].schema:
                     return storable_schema(offered[0].schema).empty_table()
-        return batch_rows.read_all(open_existing(workspace, table).rows(), workspace.engine_of(table))
+        return batch_rows.read_all(batch_rows.open_readable(workspace, table).rows(), workspace.engine_of(table))
 
     def quarantined(self, table: str) -> pa.Table:
         """The rows set aside, with the rules that they broke in `_dq_rules`."""

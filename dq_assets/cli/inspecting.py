@@ -79,11 +79,12 @@ def show(batch_id: BatchId, project: Root = HERE, format_: AsFormat = Format.TAB
     from dq_assets.cli.results import print_report
     from dq_assets.model.batch import Outcome
     from dq_assets.workflows.batch_rows import find_batch
+    from dq_assets.workflows.exported import reports_of
 
     workspace = open_workspace(project)
     batch = find_batch(workspace, batch_id)
+    report = reports_of(workspace, [batch])[batch.id]
     with workspace.store.read() as records:
-        report = records.batches.report(batch.id)
         overrides = [one for one in records.overrides.of(batch.table) if one.batch_id in (batch.id, batch.releases)]
     if format_ is Format.JSON:
         print_json(_batch_row(batch) | report.to_dict() | {"overrides": [asdict(one) for one in overrides]})

@@ -1,15 +1,18 @@
 """Puts a table back as one of its batches left it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dq_assets.model.batch import Batch, BatchState
 from dq_assets.model.clock import current_time
 from dq_assets.model.errors import DataError
+from dq_assets.model.result import Report
 from dq_assets.model.table import TableSpec
 from dq_assets.store.store import Records
 from dq_assets.tables.base import Removal
 from dq_assets.workflows import quarantine
 from dq_assets.workflows.batch_rows import find_batch
+from dq_assets.workflows.exported import reports_of
 from dq_assets.workflows.overrides import override
 from dq_assets.workflows.recording import end_repaired_holds, record_findings
 from dq_assets.workflows.recovery import exclusive
@@ -51,6 +54,7 @@ def rollback(
             if batch.state is BatchState.PUBLISHED
             and (batch.number > target.number or (current.commit_of(batch.id) and not then.commit_of(batch.id)))
         ]
+        reports = reports_of(workspace, landed)
         source = workspace.source_of(table.name)
         if target.quarantine_version:
             open_existing(workspace, table.quarantine_name, target.quarantine_version)  # refuses if it has expired
@@ -61,7 +65,7 @@ def rollback(
             for batches, state in ((undone, BatchState.ROLLED_BACK), (restored, BatchState.PUBLISHED)):
                 for batch in batches:
                     records.batches.update(batch.id, state=state)
-            _restore_findings(records, table, target)
+            _restore_findings(records, table, target, reports)
             end_repaired_holds(records, table, now)
             records.states.set(
                 table.name,
@@ -78,7 +82,7 @@ def rollback(
     return Rollback(target, undone, restored)
 
 
-def _restore_findings(records: Records, table: TableSpec, target: Batch) -> None:
+def _restore_findings(records: Records, table: TableSpec, target: Batch, reports: Mapping[str, Report]) -> None:
     """Those of published batches are worked out again. Those of other writers' earlier rows stay as they are."""
     origins = {one.batch_id: records.batches.get(one.batch_id) for one in records.findings.of(table.name)}
     kept = [
@@ -90,7 +94,7 @@ def _restore_findings(records: Records, table: TableSpec, target: Batch) -> None
     ]
     records.findings.clear(table.name)
     for batch in reversed(records.batches.of(table.name, BatchState.PUBLISHED)):
-        record_findings(records, table, batch, records.batches.report(batch.id))
+        record_findings(records, table, batch, reports[batch.id])
     for finding in kept:
         records.findings.put(finding)
 

@@ -274,6 +274,7 @@ def test_so_does_one_whose_catalog_forbids_new_tables(project, monkeypatch):
 
     monkeypatch.setattr(SqlCatalog, "create_table", forbidding)
     assert export(project.workspace).destination.source_name is None
+    assert project.read("dq.status").num_rows == 1
     assert_each_result_is_there_once(project)
 
 

@@ -181,3 +181,14 @@ def test_a_lake_of_its_own_is_no_reason_to_prune_a_store_that_lives_elsewhere(wr
     write_rules(PAYMENTS)
     dq("init")
     assert "may not last as long as the store" in dq("export")[1]
+
+
+def test_a_rollback_to_a_pruned_batch_brings_back_its_failures(project, write_rules):
+    write_rules(PAYMENTS + "  - range: {column: amount, max: 100, severity: high, id: cap}\n")
+    suspect, _ = publish(project, 0, 500), publish(project, 0)
+    for number in (2, 4, 6):
+        alert_pass(project.workspace, at(number, 12))
+    tidy(project)
+    assert in_store(project, suspect) == [False]
+    project.rollback(T, suspect.batch_id, "the second file was wrong")
+    assert project.status(T) == "suspect"
