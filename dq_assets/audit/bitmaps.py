@@ -20,16 +20,17 @@ Ranges = list[tuple[int, int]]
 
 def proves(claim: UniqueKey | ContainedKey, engine: Engine) -> bool:
     """False means only that it was not shown."""
-    sides = [(claim.rows, claim.key)]
-    if isinstance(claim, ContainedKey):
-        sides.append((claim.parent, claim.parent_key))
-    ranges = _ranges(sides) if engine.has_bitmaps else None
+    if isinstance(claim, UniqueKey):
+        sides = [(claim.peers, claim.key)]
+    else:
+        sides = [(claim.rows, claim.key), (claim.parent, claim.parent_key)]
+    ranges = _ranges(sides)
     if ranges is None:
         return False
     bitmaps = [_bitmap(key, ranges) for _, key in sides]
     if isinstance(claim, UniqueKey):
         each_once = sql.compare(sql.call("bit_count", bitmaps[0]), exp.EQ, sql.count(keys.complete(claim.key)))
-        query = claim.rows.select(each_once)
+        query = claim.peers.select(each_once)
     else:
         child, parent = (
             exp.Subquery(this=rows.select(bitmap)) for (rows, _), bitmap in zip(sides, bitmaps, strict=True)

@@ -8,12 +8,16 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from dq_assets.audit import bitmaps, statistics
+from dq_assets.audit import statistics, text_scans
+from dq_assets.audit.lookups import Shortcut, shortcut
 from dq_assets.engines.base import Engine
+from dq_assets.engines.duckdb import DuckDBEngine
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
-from dq_assets.model.measure import Aggregate, Count, Measure, Rows, UniqueKey
-from dq_assets.model.relation import Input, Relation, as_written, calls_python, inputs
+from dq_assets.model.measure import Aggregate, Count, Measure, Rows
+from dq_assets.model.relation import Input, ParquetFiles, Relation, as_written, attachment, calls_python, inputs
+
+MANY_FILES, SMALL_FILE_ROWS, GATHERED_COLUMNS = 100, 2_000, 40
 
 
 class Planner:
@@ -21,6 +25,8 @@ class Planner:
         """`explain` is told each query that runs, and each measure that needed none, as SQL."""
         self.engine = engine
         self._explain = explain
+        self._shortcuts: dict[Measure, Shortcut] = {}
+        self._gathered: set[Input] = set()
         self._homes: dict[Input, Callable[[], Engine]] = {}
 
     def measure_at_home(self, rows: Relation, engine: Callable[[], Engine]) -> None:
@@ -34,29 +40,35 @@ class Planner:
 
     def measure(self, wanted: Iterable[Measure]) -> dict[Measure, Any]:
         """Each measure's value, or the DataError that kept it from being measured."""
+        wanted = list(dict.fromkeys(wanted))
+        self._gather_small_files(wanted)
         values: dict[Measure, Any] = {}
         scans: dict[tuple[Relation, Measure | bool], dict[Measure, exp.Expr]] = defaultdict(dict)
-        for measure in dict.fromkeys(wanted):
+        simpler: dict[Measure, Count | Aggregate] = {}
+        for measure in wanted:
             try:
                 if isinstance(measure, Rows):
-                    values[measure] = self._run(_first_rows(measure))
+                    values[measure] = self._run(self._first_rows(measure))
                     continue
-                simpler = self._without_claim(measure)
-                settled = statistics.settle(simpler)
+                plain = simpler[measure] = self._without_claim(measure)
+                settled = statistics.settle(plain)
             except DataError as error:
                 values[measure] = error
                 continue
             if settled is not None:
-                values[measure] = settled
-                self._tell("settled by file statistics", simpler.rows, _value_of(simpler))
+                values[plain] = settled
+                self._tell("settled by file statistics", plain)
             else:
-                value = _value_of(simpler)
+                value = _value_of(plain)
                 # A join would drag the other measures' columns through its hash table, so it scans alone.
                 # Python rules share a scan of their own, which an engine may have to run elsewhere.
-                scans[measure.rows, measure if value.find(exp.Select) else calls_python(value)][measure] = value
+                scans[plain.rows, plain if value.find(exp.Select) else calls_python(value)][plain] = value
         for (rows, _), shared in scans.items():
-            values |= self._scan(rows, shared)
-        return values
+            values |= self._scan_embedded(rows, shared) if self._is_embedded(rows) else self._scan(rows, shared)
+        return {
+            measure: self._whole(measure, values[measure if measure in values else simpler[measure]])
+            for measure in wanted
+        }
 
     def value(self, measure: Measure) -> Any:
         found = self.measure([measure])[measure]
@@ -64,25 +76,68 @@ class Planner:
             raise found
         return found
 
+    def _is_embedded(self, rows: Relation) -> bool:
+        """The shortcuts are DuckDB's. On a cluster, one shared scan is what counts."""
+        return isinstance(self.engine, DuckDBEngine) and self._engine_for(rows.tree) is self.engine
+
+    def _gather_small_files(self, wanted: list[Measure]) -> None:
+        """Opening a small file costs more than reading it, and each lookup would open them all again."""
+        for rows in {measure.rows for measure in wanted if isinstance(measure, Count) and measure.claim}:
+            files = attachment(rows.tree)
+            if (
+                not isinstance(files, ParquetFiles)
+                or files in self._gathered
+                or not isinstance(self.engine, DuckDBEngine)
+            ):
+                continue
+            small = 0 < files.rows <= SMALL_FILE_ROWS * len(files.paths) and len(rows.schema) <= GATHERED_COLUMNS
+            if small and len(files.paths) >= MANY_FILES:
+                self._gathered.add(files)
+                with suppress(DataError):  # the queries will meet the same fault and report it
+                    self.engine.gather(rows.tree)
+
     def _run(self, query: exp.Expr) -> pa.Table:
         if self._explain:
             self._explain(as_written(query).sql("duckdb", pretty=True) + ";")
         return self._engine_for(query).run(query)
 
-    def _tell(self, how: str, rows: Relation, value: exp.Expr) -> None:
+    def _tell(self, how: str, measure: Count | Aggregate) -> None:
         if self._explain:
-            self._explain("-- " + " ".join(f"{rows.name}: {how}: {sql.plain(as_written(value))}".split()))
+            told = f"{measure.rows.name}: {how}: {sql.plain(as_written(_value_of(measure)))}"
+            self._explain("-- " + " ".join(told.split()))
 
     def _without_claim(self, measure: Count | Aggregate) -> Count | Aggregate:
-        if not (isinstance(measure, Count) and measure.claim):
+        if not (isinstance(measure, Count) and measure.claim and isinstance(self.engine, DuckDBEngine)):
             return measure
-        with suppress(DataError):  # the plain plan will meet the same fault and report it
-            if bitmaps.proves(measure.claim, self.engine):
-                self._tell("keys settled by a bitmap", measure.rows, _value_of(measure))
-                known = exp.Boolean(this=not isinstance(measure.claim, UniqueKey))
-                predicate = measure.predicate.transform(lambda node: known.copy() if node.meta_get("lookup") else node)
-                return Count(measure.rows, predicate)
-        return measure
+        if measure not in self._shortcuts:
+            with suppress(DataError):  # the plain plan will meet the same fault and report it
+                if found := shortcut(measure.claim, self.engine, self.measure):
+                    self._shortcuts[measure] = found
+                    self._tell(found.how, measure)
+        if (found := self._shortcuts.get(measure)) is None:
+            return measure
+        return Count(
+            measure.rows, _with_lookup(measure.predicate, exp.false() if found.repeating_rows else found.lookup)
+        )
+
+    def _whole(self, measure: Measure, value: Any) -> Any:
+        found = self._shortcuts.get(measure)
+        return value + found.repeating_rows if found and not isinstance(value, DataError) else value
+
+    def _first_rows(self, measure: Rows) -> exp.Expr:
+        found = measure.of and self._shortcuts.get(measure.of)
+        query = _with_lookup(measure.query, found.lookup) if found else measure.query
+        return sql.select(source=sql.subquery(query, "first_rows")).limit(measure.limit, copy=False)
+
+    def _scan_embedded(self, rows: Relation, wanted: dict[Measure, exp.Expr]) -> dict[Measure, Any]:
+        values: dict[Measure, Any] = {}
+        if not text_scans.is_large(rows):
+            return self._scan(rows, wanted)
+        with suppress(DataError):
+            for distinct, sums in text_scans.by_value(rows, wanted, self._run).items():
+                values |= self._scan(distinct, sums)
+        rest = {measure: text_scans.bytes_first(value) for measure, value in wanted.items() if measure not in values}
+        return values | self._scan(rows, rest) if rest else values
 
     def _scan(self, rows: Relation, wanted: dict[Measure, exp.Expr]) -> dict[Measure, Any]:
         try:
@@ -105,8 +160,8 @@ def _value_of(measure: Count | Aggregate) -> exp.Expr:
     return sql.count(measure.predicate) if isinstance(measure, Count) else measure.value
 
 
-def _first_rows(measure: Rows) -> exp.Expr:
-    return sql.select(source=sql.subquery(measure.query, "first_rows")).limit(measure.limit, copy=False)
+def _with_lookup(tree: exp.Expr, lookup: exp.Expr) -> exp.Expr:
+    return tree.transform(lambda node: lookup.copy() if node.meta_get("claimed") else node)
 
 
 def _scalar(column: pa.ChunkedArray) -> Any:

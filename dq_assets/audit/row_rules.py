@@ -29,11 +29,15 @@ class RowRule:
             return sql.when(self.scope.where, sql.any_of(sql.negate(judged), failing))
         return sql.when(self.scope.where, sql.all_of(judged, failing))
 
+    @cached_property
+    def _count(self) -> Count:
+        return Count(self.scope.unfiltered, self.failing, self.test.claim)
+
     def measures(self) -> Mapping[str, Measure]:
         rows, where = self.scope.unfiltered, self.scope.where
         checked = exp.true() if self.scope.rule.nulls_fail else self.test.judged
         return {
-            "failing": Count(rows, self.failing, self.test.claim),
+            "failing": self._count,
             "checked": Count(rows, sql.when(where, checked)),
             **{f"part {name}": Count(rows, sql.when(where, part)) for name, part in self.test.parts.items()},
         }
@@ -60,4 +64,4 @@ class RowRule:
         shown = [name for name in self.scope.table.unmasked if find_field(rows.schema, name)]
         columns = {column.name: column for column in (*self.test.columns, *rows.columns(shown))}
         values = [sql.named(column.sql, name) for name, column in columns.items()]
-        return Rows(rows.select(*values, where=self.failing), SAMPLE_ROWS)
+        return Rows(rows.select(*values, where=self.failing), SAMPLE_ROWS, self._count)

@@ -26,9 +26,8 @@ class Unique(RowCheck):
 
     def test(self, scope: Scope) -> RowTest:
         key = scope.rows.columns(self.columns)
-        peers = scope.peers(self.columns)
-        repeated = keys.repeated(key, scope.rows, peers.filter(scope.where))
-        return RowTest(repeated, keys.complete(key), key, UniqueKey(peers, key))
+        claim = UniqueKey(scope.rows, key, scope.peers(self.columns), scope.where)
+        return RowTest(claim.lookup(), keys.complete(key), key, claim)
 
 
 class PrimaryKey(Unique):
@@ -73,6 +72,5 @@ class References(RowCheck):
     def test(self, scope: Scope) -> RowTest:
         key = scope.rows.columns(self.columns)
         parent = scope.other(self.table)
-        parent_key = parent.columns(self.to or self.columns)
-        orphan = sql.negate(keys.found_in(key, parent, parent_key))
-        return RowTest(orphan, keys.complete(key), key, ContainedKey(scope.unfiltered, key, parent, parent_key))
+        claim = ContainedKey(scope.unfiltered, key, parent, parent.columns(self.to or self.columns))
+        return RowTest(sql.negate(claim.lookup()), keys.complete(key), key, claim)

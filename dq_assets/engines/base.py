@@ -23,9 +23,6 @@ class EngineChoice:
 class Engine(Protocol):
     """One session, in one table's time zone. A failed query raises EngineError, with cell values masked."""
 
-    # Whether it has bit strings, which settle questions about dense integer keys.
-    has_bitmaps: bool
-
     def run(self, query: exp.Expr) -> pa.Table:
         """For small results."""
 

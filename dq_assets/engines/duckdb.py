@@ -3,8 +3,9 @@
 import glob
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import tzinfo
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,6 +16,7 @@ from sqlglot import exp
 from sqlglot.errors import ErrorLevel, UnsupportedError
 
 from dq_assets.engines.base import EngineChoice
+from dq_assets.engines.duckdb_database import new_connection
 from dq_assets.engines.error_text import masked_error
 from dq_assets.engines.footers import FooterStatistics
 from dq_assets.model import sql
@@ -48,27 +50,16 @@ _VALUE_FREE = (
 
 
 class DuckDBEngine:
-    has_bitmaps = True
-
     def __init__(self, zone: tzinfo, show_values: bool) -> None:
         self._show_values = show_values
-        self._folder = TemporaryDirectory(prefix="dq-")
         self._function_error: DataError | None = None
         self._attached: set[Attachment] = set()
-        self._connection = duckdb.connect(
-            config={
-                # A name in a rule must never reach a Python variable or make DuckDB download anything.
-                "python_enable_replacements": False,
-                "autoinstall_known_extensions": False,
-                "temp_directory": self._folder.name,
-                "enable_external_file_cache": False,
-            }
-        )
+        self._cleanup = ExitStack()
+        self._connection = self._cleanup.enter_context(new_connection())
         self._connection.execute(f"SET TimeZone = {_text(str(zone))}; SET enable_progress_bar = false")
 
     def close(self) -> None:
-        self._connection.close()
-        self._folder.cleanup()
+        self._cleanup.close()
 
     def run(self, query: exp.Expr) -> pa.Table:
         with self._errors(query):
@@ -94,10 +85,27 @@ class DuckDBEngine:
         with self._errors(query):
             rows = self._prepare(sql.select(*exact, source=sql.subquery(query, "kept")))
             self._connection.execute(f"COPY ({rows}) TO {_text(path)} (FORMAT parquet, COMPRESSION lz4)")
-        return Relation(name, leaf(ParquetFiles(query, [path])), schema, FooterStatistics([path]))
+        statistics = FooterStatistics([path])
+        return Relation(name, leaf(ParquetFiles(query, [path], rows=statistics.rows)), schema, statistics)
+
+    def gather(self, files: exp.Expr) -> None:
+        """Read a leaf's many small files once, so that each later query opens only one."""
+        path = self._scratch_file()
+        with self._errors(files):
+            rows = self._prepare(sql.select(source=files))
+            self._connection.execute(
+                f"COPY ({rows}) TO {_text(path)} (FORMAT parquet, COMPRESSION uncompressed, PRESERVE_ORDER false)"
+            )
+            self._connection.execute(
+                f"CREATE OR REPLACE TEMP VIEW {files.name} AS {_read_parquet(ParquetFiles(files, [path]))}"
+            )
+
+    @cached_property
+    def _folder(self) -> str:
+        return self._cleanup.enter_context(TemporaryDirectory(prefix="dq-"))
 
     def _scratch_file(self) -> str:
-        return str(Path(self._folder.name, f"{fresh_name()}.parquet"))
+        return str(Path(self._folder, f"{fresh_name()}.parquet"))
 
     def _prepare(self, query: exp.Expr) -> str:
         for node in query.find_all(exp.Table, exp.Anonymous):
@@ -142,6 +150,7 @@ class DuckDBEngine:
         row_type = self._connection.sqltype(sql_type(members).sql("duckdb"))
         boolean = self._connection.sqltype("BOOLEAN")
         self._connection.create_function(name, accepts, [row_type], boolean, type="arrow", null_handling="special")  # type: ignore[call-overload]
+        self._cleanup.callback(self._connection.remove_function, name)  # it would outlive the connection
 
     @contextmanager
     def _errors(self, query: exp.Expr) -> Iterator[None]:
@@ -185,7 +194,7 @@ def _read_parquet(files: ParquetFiles) -> str:
     ]
     if files.field_ids is not None:
         options.append(f"schema = {_by_field_id(files.field_ids)}")
-    elif len(files.paths) > 1:
+    elif len(files.paths) > 1 and not files.alike:
         options.append("union_by_name = true")
     if files.with_file_column:
         options.append(f"filename = {_text(FILE_COLUMN)}")

@@ -20,9 +20,7 @@ def _keys_of(rows: Relation, key: Sequence[Column], where: exp.Expr | None = Non
 def _among(key: Sequence[Column], keys: exp.Select) -> exp.Expr:
     pairs = zip(key, _key_names(key), strict=True)
     same = sql.all_of(*[sql.compare(sql.column(name, "_keys"), exp.EQ, part.sql) for part, name in pairs])
-    found = exp.Exists(this=sql.select(sql.literal(1), source=sql.subquery(keys, "_keys"), where=same))
-    found.meta["lookup"] = True  # tells it from an EXISTS that a user wrote
-    return found
+    return exp.Exists(this=sql.select(sql.literal(1), source=sql.subquery(keys, "_keys"), where=same))
 
 
 def complete(key: Sequence[Column]) -> exp.Expr:
@@ -42,5 +40,10 @@ def repeated(key: Sequence[Column], rows: Relation, peers: Relation) -> exp.Expr
     """True where the key stands more than once in `peers`, which include `rows`."""
     # Grouping only the keys that `rows` hold keeps the cost near the batch's size, not the table's.
     relevant = None if peers is rows else found_in(key, rows, key)
-    keys = _keys_of(peers, key, relevant).group_by(*[part.sql for part in key])
-    return _among(key, keys.having(sql.compare(sql.count(), exp.GT, sql.literal(1))))
+    return _among(key, repeats(key, peers, relevant))
+
+
+def repeats(key: Sequence[Column], rows: Relation, where: exp.Expr | None) -> exp.Select:
+    """Each key that stands more than once."""
+    keys = _keys_of(rows, key, where).group_by(*[part.sql.copy() for part in key], copy=False)
+    return keys.having(sql.compare(sql.count(), exp.GT, sql.literal(1)), copy=False)

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
+from dq_assets.model import keys
 from dq_assets.model.relation import Column, Relation
 
 SAMPLE_ROWS = 5
@@ -14,8 +15,21 @@ SAMPLE_ROWS = 5
 
 @dataclass(frozen=True)
 class UniqueKey:
+    """A row whose key repeats fails, and for no other reason as well."""
+
     rows: Relation
     key: Sequence[Column]
+    # Where the key must not repeat, before `where`. They include `rows`.
+    peers: Relation
+    where: exp.Expr | None = None
+
+    @property
+    def is_self_contained(self) -> bool:
+        return self.peers.filter(self.where) is self.rows
+
+    def lookup(self) -> exp.Expr:
+        """True for a row whose key repeats."""
+        return _claimed(keys.repeated(self.key, self.rows, self.peers.filter(self.where)))
 
 
 @dataclass(frozen=True)
@@ -25,6 +39,15 @@ class ContainedKey:
     parent: Relation
     parent_key: Sequence[Column]
 
+    def lookup(self) -> exp.Expr:
+        """True for a row whose key is in the parent."""
+        return _claimed(keys.found_in(self.key, self.parent, self.parent_key))
+
+
+def _claimed(lookup: exp.Expr) -> exp.Expr:
+    lookup.meta["claimed"] = True  # tells it from any other EXISTS, such as one that a user wrote
+    return lookup
+
 
 @dataclass(frozen=True)
 class Count:
@@ -32,7 +55,7 @@ class Count:
 
     rows: Relation
     predicate: exp.Expr = field(default_factory=exp.true)
-    # If the planner can show this more cheaply, it may read the predicate's EXISTS as settled.
+    # What the lookup in the predicate is about, so that the planner can put a cheaper one in its place.
     claim: UniqueKey | ContainedKey | None = field(default=None, compare=False)
 
 
@@ -50,6 +73,8 @@ class Rows:
 
     query: exp.Expr
     limit: int
+    # For a sample: the count of the rows that it is taken from.
+    of: Count | None = field(default=None, compare=False)
 
 
 Measure = Count | Aggregate | Rows

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import count
 from typing import Any, Protocol, Self
 
@@ -106,6 +106,10 @@ class ParquetFiles(Input):
     # Columns are then matched by the field ids in this schema, which survive renames, and not by name.
     field_ids: pa.Schema | None = None
     with_file_column: bool = False
+    # Whether all are known to have one schema.
+    alike: bool = False
+    # How many rows they hold, where that is known.
+    rows: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +190,19 @@ class Relation:
     tree: exp.Expr  # a leaf or a query
     schema: pa.Schema
     statistics: Statistics | None = None
+    # Gives fewer rows, among which are all whose value in a column lies between two others, both included.
+    prune: Callable[[str, Any, Any], "Relation"] | None = None
     _filtered: dict[exp.Expr, "Relation"] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def size(self) -> int:
+        """About how many rows a scan reads, to choose a plan by; 0 if unknown."""
+        sources = set(inputs(self.tree))
+        in_files = sum(source.rows for source in sources if isinstance(source, ParquetFiles))
+        return in_files + sum(len(source.table) for source in sources if isinstance(source, Frame))
+
+    def near(self, name: str, low: Any, high: Any) -> "Relation":
+        return self.prune(name, low, high) if self.prune else self
 
     def aliased(self, alias: str | None = None) -> exp.Expr:
         return aliased(self.tree, alias or self.name.rpartition(".")[2])
@@ -199,7 +215,10 @@ class Relation:
         if condition is None or condition == exp.true():
             return self
         if condition not in self._filtered:
-            self._filtered[condition.copy()] = Relation(self.name, self.select(where=condition), self.schema)
+            prune = self.prune and (lambda *bounds: self.near(*bounds).filter(condition))
+            self._filtered[condition.copy()] = Relation(
+                self.name, self.select(where=condition), self.schema, None, prune
+            )
         return self._filtered[condition]
 
     def project(self, schema: pa.Schema, computed: Mapping[str, exp.Expr] | None = None) -> "Relation":
@@ -213,12 +232,18 @@ class Relation:
             values.append(value if value == sql.column(wanted.name) else sql.named(value, wanted.name))
         if all(isinstance(value, exp.Column) for value in values) and schema.names == self.schema.names:
             return self
-        return Relation(self.name, self.select(*values), schema)
+
+        def prune(name: str, low: Any, high: Any) -> "Relation":
+            return (self.near(name, low, high) if sql.column(name) in values else self).project(schema, computed)
+
+        return Relation(self.name, self.select(*values), schema, None, self.prune and prune)
 
     def union(self, other: "Relation") -> "Relation":
         """Both, under this relation's schema."""
-        tree = exp.Union(this=self.select(), expression=other.project(self.schema).select(), distinct=False)
-        return Relation(self.name, tree, self.schema)
+        other = other.project(self.schema)
+        tree = exp.Union(this=self.select(), expression=other.select(), distinct=False)
+        prune = (self.prune or other.prune) and (lambda *bounds: self.near(*bounds).union(other.near(*bounds)))
+        return Relation(self.name, tree, self.schema, None, prune)
 
     def without(self, other: "Relation") -> "Relation":
         """Each row of `other` takes away one equal row."""

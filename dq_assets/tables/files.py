@@ -136,5 +136,6 @@ def _open_parquet(name: str, pattern: str, paths: list[str], engine: Engine) -> 
         if all(_suffix(path) in _FORMATS for path in paths):
             raise
         raise DataError(f"{error} If it is text, end its name with .csv or .jsonl") from None
-    rows = leaf(ParquetFiles(exp.Table(this=sql.call("read_parquet", sql.literal(pattern))), paths))
+    origin = exp.Table(this=sql.call("read_parquet", sql.literal(pattern)))
+    rows = leaf(ParquetFiles(origin, paths, alike=statistics.alike, rows=statistics.rows))
     return Relation(name, rows, engine.describe(sql.select(source=rows)), statistics)

@@ -55,8 +55,6 @@ class CatalogRows(Stream):
 
 
 class SparkEngine:
-    has_bitmaps = False
-
     def __init__(self, options: Mapping[str, str], zone: tzinfo, show_values: bool) -> None:
         self._options, self._zone, self._show_values = options, zone, show_values
         self._attached: set[Attachment] = set()

@@ -33,8 +33,6 @@ from dq_assets.model.types import sql_type, storable_schema
 
 
 class TrinoEngine:
-    has_bitmaps = False
-
     def __init__(self, options: Options, zone: tzinfo, show_values: bool) -> None:
         self._options, self._zone, self._show_values = options, zone, show_values
         self._cleanup = ExitStack()

@@ -13,7 +13,16 @@ from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
 from pyiceberg.manifest import DataFile, FileFormat
 from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, Table
-from pyiceberg.types import DateType, FixedType, NestedField, PrimitiveType, TimestampType, TimestamptzType, UUIDType
+from pyiceberg.types import (
+    DateType,
+    FixedType,
+    NestedField,
+    PrimitiveType,
+    StringType,
+    TimestampType,
+    TimestamptzType,
+    UUIDType,
+)
 from sqlglot import exp
 
 from dq_assets.model.errors import DataError
@@ -84,6 +93,16 @@ def file_statistics(file: DataFile, field: NestedField, type_: pa.DataType) -> C
         return ColumnStatistics(nulls)
 
 
+def may_hold(file: DataFile, field: NestedField, type_: pa.DataType, low: Any, high: Any) -> bool:
+    """Whether a value between the two, both included, could be in the column."""
+    if not isinstance(field.field_type, StringType):
+        known = file_statistics(file, field, type_)
+        return known.min is None or bool(known.min <= high and low <= known.max)
+    # Bounds of text are cut short, but outward.
+    least, greatest = ((bounds or {}).get(field.field_id) for bounds in (file.lower_bounds, file.upper_bounds))
+    return (least is None or least <= high.encode()) and (greatest is None or low.encode() <= greatest)
+
+
 def _bound(field: NestedField, encoded: bytes) -> Any:
     assert isinstance(field.field_type, PrimitiveType)
     value: Any = from_bytes(field.field_type, encoded)
@@ -133,7 +152,9 @@ def read_files(
 
     parts = []
     if direct:
-        parts.append(Relation(name, leaf(ParquetFiles(origin, list(direct.values()), with_ids, with_file)), shown))
+        size = sum(task.file.record_count for task in tasks if id(task) in direct)
+        files = ParquetFiles(origin, list(direct.values()), with_ids, with_file, rows=size)
+        parts.append(Relation(name, leaf(files), shown))
     if indirect:
         parts.append(Relation(name, leaf(Stream(origin, shown, batches)), shown))
     rows = parts[0] if len(parts) == 1 else (parts[0].union(parts[1]) if parts else empty(name, shown)).shown_as(origin)

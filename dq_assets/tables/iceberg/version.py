@@ -1,7 +1,7 @@
 """An Iceberg table at one snapshot."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import accumulate, takewhile
@@ -33,13 +33,14 @@ from dq_assets.model.table import TableSpec
 from dq_assets.tables.base import Changes, Load, Span
 from dq_assets.tables.iceberg import changes
 from dq_assets.tables.iceberg.errors import lake_errors, needs_trino
-from dq_assets.tables.iceberg.files import arrow_schema, file_statistics, read_files
+from dq_assets.tables.iceberg.files import arrow_schema, file_statistics, may_hold, read_files
 from dq_assets.tables.iceberg.served import served
 
 BATCH_PROPERTY = "dq.batch-id"
 NO_SNAPSHOT = "0"
 # Each plan reads manifests again, so after this many the table is planned once and its files are picked by bounds.
 MAX_PLANS = 4
+MIN_FILES_TO_PRUNE = 4
 _GRAINS: dict[type, Grain] = {
     HourTransform: "hour",
     DayTransform: "day",
@@ -154,7 +155,14 @@ class IcebergVersion:
         with lake_errors(self.name):
             schema = self.iceberg_schema
             rows = read_files(self.name, self.table, schema, tasks, origin or self.origin, with_file=with_file)
-        return rows.served_as(lambda: self._served(tasks, rows.schema)) if tasks and self.server else rows
+        if tasks and self.server:
+            return rows.served_as(lambda: self._served(tasks, rows.schema))
+
+        def prune(name: str, low: Any, high: Any) -> Relation:
+            stored, type_ = schema.find_field(name), self.schema.field(name).type
+            return self.read([task for task in tasks if may_hold(task.file, stored, type_, low, high)], origin)
+
+        return replace(rows, prune=prune) if len(tasks) >= MIN_FILES_TO_PRUNE and not with_file else rows
 
     def _served(self, tasks: Sequence[FileScanTask], columns: pa.Schema) -> Served | None:
         if tasks is self._plans.get(None):

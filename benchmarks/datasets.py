@@ -1,0 +1,129 @@
+"""The tables that checking is timed on, each with its rules. They are generated once, from fixed seeds."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import yaml
+
+LINEITEM_RULES = Path(__file__).with_name("lineitem.yaml")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    rules: Path
+    files: dict[str, str]
+
+
+def _tpch(scale: float) -> Callable[[Path], None]:
+    def make(folder: Path) -> None:
+        tool = Path(sys.executable).with_name("tpchgen-cli")
+        subprocess.run([tool, "parquet", "-s", str(scale), "--tables", "lineitem,orders", "-o", folder], check=True)
+        shutil.copy(LINEITEM_RULES, folder / "rules.yaml")
+
+    return make
+
+
+def _write(folder: Path, checks: list[dict[str, Any]], **queries: str) -> None:
+    with duckdb.connect() as connection:
+        connection.execute("CREATE MACRO draw(i, salt, n) AS CAST(hash(i, salt) % n AS BIGINT)")
+        connection.execute("CREATE MACRO gappy(i, salt, value) AS CASE WHEN draw(i, salt, 10) > 0 THEN value END")
+        for name, query in queries.items():
+            connection.sql(query).write_parquet(str(folder / f"{name}.parquet"))
+    (folder / "rules.yaml").write_text(yaml.safe_dump({"table": next(iter(queries)), "checks": checks}))
+
+
+def _shuffled(folder: Path) -> None:
+    _tpch(1)(folder)
+    for path in folder.glob("*.parquet"):
+        with duckdb.connect() as connection:
+            connection.read_parquet(str(path)).order("hash(*COLUMNS(*))").write_parquet(f"{path}.new")
+        Path(f"{path}.new").replace(path)
+
+
+def _events(folder: Path, *, spoilt: int = 0, rows: int = 4_000_000) -> None:
+    """UUID and text keys, doubles and NULLs. One row in `spoilt` breaks each rule."""
+    bad = f"draw(i, 'bad', {spoilt}) = 0" if spoilt else "false"
+    events = f"""
+        SELECT CAST(CAST(md5(CAST(if({bad}, i // 7, i) AS TEXT)) AS UUID) AS TEXT) AS id,
+            'user-' || md5(CAST(draw(i, 1, 400000) + if({bad}, 400000, 0) AS TEXT))[:12] AS user_id,
+            gappy(i, 2, 'p' || draw(i, 3, 900000) || if({bad}, '', '@example.com')) AS email,
+            gappy(i, 4, if({bad}, 'other', ['view', 'click', 'buy', 'refund'][draw(i, 5, 4) + 1])) AS kind,
+            gappy(i, 6, draw(i, 7, 10000000) / 997 * if({bad}, -1, 1)) AS amount,
+            draw(i, 8, 1000003) / 1000003 AS score,
+            TIMESTAMP '2026-01-01' + to_seconds(draw(i, 9, 30000000)) AS began,
+            began + to_seconds(draw(i, 10, 600) * if({bad}, -1, 1)) AS ended,
+            gappy(i, 11, repeat(md5(CAST(i AS TEXT))[:9] || 'é', 1 + draw(i, 12, 4) + if({bad}, 5, 0))) AS note
+        FROM range({rows}) AS numbers(i)
+    """
+    checks = [
+        *({"not_null": name} for name in ("id", "user_id", "score", "began", "ended", "kind")),
+        {"unique": "id"},
+        {"references": {"column": "user_id", "table": "users", "to": "id"}},
+        {"matches": {"column": "email", "regex": "[^@ ]+@[^@ ]+"}},
+        {"accepted_values": {"column": "kind", "values": ["view", "click", "buy", "refund"]}},
+        {"range": {"column": "amount", "min": 0, "max": 20000}},
+        {"range": {"column": "score", "min": 0, "max": 1}},
+        {"length": {"column": "note", "max": 50}},
+        {"expression": "began <= ended"},
+        {"aggregate": {"metric": "AVG(amount)", "min": 0}},
+        {"row_count": {"min": 1}},
+    ]
+    users = "SELECT 'user-' || md5(CAST(i AS TEXT))[:12] AS id FROM range(400000) AS numbers(i)"
+    _write(folder, checks, events=events, users=users)
+
+
+def _wide(folder: Path) -> None:
+    kinds = [
+        ("draw(i, {}, 1000)", "range", {"min": 0, "max": 999}),
+        ("draw(i, {}, 100000) / 7", "range", {"min": 0, "max": 20000}),
+        ("['a', 'b', 'c'][draw(i, {}, 3) + 1]", "accepted_values", {"values": ["a", "b", "c"]}),
+        ("'t' || draw(i, {}, 100000)", "length", {"max": 8}),
+    ]
+    columns, checks = [], []
+    for number in range(500):
+        value, kind, options = kinds[number % len(kinds)]
+        columns.append(f"{value.format(number)} AS c{number}")
+        checks += [{"not_null": f"c{number}"}, {kind: {"column": f"c{number}", **options}}]
+    _write(folder, checks, wide=f"SELECT {', '.join(columns)} FROM range(200000) AS numbers(i)")
+
+
+def _small_files(folder: Path) -> None:
+    import pyarrow.parquet as pq
+
+    _events(folder, rows=1_000_000)
+    whole = folder / "events.parquet"
+    rows = pq.read_table(whole)
+    whole.unlink()
+    whole.mkdir()
+    for number in range(5_000):
+        pq.write_table(rows.slice(number * 200, 200), whole / f"{number}.parquet")
+
+
+MAKERS: dict[str, Callable[[Path], None]] = {
+    "lineitem": _tpch(1),
+    "lineitem-small": _tpch(0.002),
+    "lineitem-60m": _tpch(10),
+    "shuffled": _shuffled,
+    "text-keys": _events,
+    "many-failures": lambda folder: _events(folder, spoilt=4),
+    "500-columns": _wide,
+    "5000-files": _small_files,
+}
+
+
+def dataset(name: str, root: Path) -> Dataset:
+    folder = root / name
+    if not folder.exists():
+        unfinished = root / f"{name}.unfinished"
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        MAKERS[name](unfinished)
+        unfinished.rename(folder)
+    files = {path.stem: str(path / "*.parquet" if path.is_dir() else path) for path in folder.glob("*.parquet")}
+    return Dataset(folder / "rules.yaml", files)

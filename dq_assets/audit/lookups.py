@@ -1,0 +1,73 @@
+"""Cheaper ways to answer the lookup of a key."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from dq_assets.audit import bitmaps, hashes
+from dq_assets.engines.base import Engine
+from dq_assets.model import keys, sql
+from dq_assets.model.measure import SAMPLE_ROWS, Aggregate, ContainedKey, UniqueKey
+from dq_assets.model.relation import Column, Relation, has_exact_bounds
+from dq_assets.model.types import is_text
+
+Measurer = Callable[[list[Aggregate]], dict[Any, Any]]
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    how: str
+    lookup: exp.Expr
+    # Where the rows that share a key have been counted, their number. `lookup` then finds only enough for a sample.
+    repeating_rows: int = 0
+
+
+def shortcut(claim: UniqueKey | ContainedKey, engine: Engine, measure: Measurer) -> Shortcut | None:
+    near = _narrowed(claim, measure)
+    if bitmaps.proves(near, engine):
+        return Shortcut("keys settled by a bitmap", exp.Boolean(this=isinstance(claim, ContainedKey)))
+    if isinstance(claim, UniqueKey) and hashes.applies(claim):
+        return _by_hashes(claim, engine)
+    return None if near is claim else Shortcut("keys looked up only in the files of their range", near.lookup())
+
+
+def _by_hashes(claim: UniqueKey, engine: Engine) -> Shortcut:
+    suspects = hashes.suspects(claim, engine)
+    if suspects is None:
+        return Shortcut("keys settled by their hashes", exp.false())
+    total = sql.named(exp.Window(this=exp.Sum(this=sql.count())), "_rows")
+    first = keys.repeats(claim.key, suspects, keys.complete(claim.key)).select(total).limit(SAMPLE_ROWS)
+    repeats = engine.materialize("repeats", first)
+    counted = engine.run(repeats.select(sql.column("_rows"))).column(0).to_pylist()
+    lookup = keys.found_in(claim.key, repeats, repeats.columns(repeats.schema.names[:-1]))
+    return Shortcut("keys compared where their hashes repeat", lookup, int(max(counted, default=0)))
+
+
+def _narrowed(claim: UniqueKey | ContainedKey, measure: Measurer) -> UniqueKey | ContainedKey:
+    if isinstance(claim, ContainedKey):
+        parent = _near(claim.parent, claim.parent_key, claim.rows, claim.key, measure)
+        return claim if parent is claim.parent else replace(claim, parent=parent)
+    peers = claim.peers if claim.is_self_contained else _near(claim.peers, claim.key, claim.rows, claim.key, measure)
+    return claim if peers is claim.peers else replace(claim, peers=peers)
+
+
+def _near(
+    other: Relation, other_key: Sequence[Column], rows: Relation, key: Sequence[Column], measure: Measurer
+) -> Relation:
+    """Those of the other's files that could hold a key of these rows."""
+    for theirs, own in zip(other_key, key, strict=True):
+        if other.prune and isinstance(theirs.sql, exp.Column) and _ordered_alike(own.type, theirs.type):
+            ends = [Aggregate(rows, end(this=own.sql.copy())) for end in (exp.Min, exp.Max)]
+            low, high = map(measure(ends).get, ends)
+            if not any(end is None or isinstance(end, Exception) for end in (low, high)):
+                other = other.near(theirs.name, low, high)
+    return other
+
+
+def _ordered_alike(one: pa.DataType, other: pa.DataType) -> bool:
+    """A comparison that casts, as of text with numbers, follows another order than the files' bounds."""
+    families = (is_text, pa.types.is_integer)
+    return any(test(one) and test(other) for test in families) or (one == other and has_exact_bounds(one))
