@@ -26,7 +26,6 @@ from dq_assets.workflows.backtest import backtest
 from dq_assets.workflows.delivery import alert_pass
 from dq_assets.workflows.discovery import Discovery, discover, retire
 from dq_assets.workflows.explain import DEFAULT_ROWS, explain
-from dq_assets.workflows.exported import reports_of
 from dq_assets.workflows.feedback import Breach, give_feedback
 from dq_assets.workflows.incident_actions import Closing
 from dq_assets.workflows.rollback import Rollback, rollback
@@ -36,6 +35,8 @@ from dq_assets.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
+
+    from dq_assets.workflows.export import Export
 
 log = logging.getLogger("dq_assets")
 
@@ -148,6 +149,14 @@ class Project:
         """Silence messages for a table, a pattern of tables or an incident. It opens no gate."""
         return incident_actions.mute(self.workspace, target, duration, reason, rule=rule, who=by, now=now)
 
+    def export(self, now: datetime | None = None) -> "Export":
+        """Bring the `dq` tables up to date, then prune the store of what they hold and `results.keep` allows."""
+        from dq_assets.workflows import export, retention
+
+        done = export.export(self.workspace, now)
+        retention.prune(self._workspace, now)
+        return done
+
     def discover(self) -> Discovery:
         """Record every table of each source in the file that definitions load."""
         return discover(self.workspace)
@@ -203,6 +212,8 @@ class Project:
             return records.batches.listed(table and workspace.catalogue.known(table).name, limit)
 
     def report(self, batch_id: str) -> Report:
+        from dq_assets.workflows.exported import reports_of
+
         workspace = self.workspace
         batch = batch_rows.find_batch(workspace, batch_id)
         return reports_of(workspace, [batch])[batch.id]
