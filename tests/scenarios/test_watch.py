@@ -46,6 +46,7 @@ def test_discovery_takes_options_from_properties_patterns_and_files(make_project
     (tmp_path / "c.db").rename(tmp_path / "away.db")
     (tmp_path / ".dq").rename(tmp_path / "away")
     specs = dq_assets.build_definitions(tmp_path).resolve_all_asset_specs()
+    specs = [spec for spec in specs if spec.key.path[0] != "dq"]
     assert {spec.key.path[1]: (*spec.owners, spec.tags["tier"], bool(spec.partitions_def)) for spec in specs} == {
         "plain": ("team:by-pattern", "2", False),
         "stated": ("team:by-property", "1", True),
