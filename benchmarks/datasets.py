@@ -4,7 +4,9 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +22,10 @@ class Dataset:
     files: dict[str, str]
 
 
-def _tpch(scale: float) -> Callable[[Path], None]:
-    def make(folder: Path) -> None:
-        tool = Path(sys.executable).with_name("tpchgen-cli")
-        subprocess.run([tool, "parquet", "-s", str(scale), "--tables", "lineitem,orders", "-o", folder], check=True)
-        shutil.copy(LINEITEM_RULES, folder / "rules.yaml")
-
-    return make
+def _tpch(folder: Path, scale: float) -> None:
+    tool = Path(sys.executable).with_name("tpchgen-cli")
+    subprocess.run([tool, "parquet", "-s", str(scale), "--tables", "lineitem,orders", "-o", folder], check=True)
+    shutil.copy(LINEITEM_RULES, folder / "rules.yaml")
 
 
 def _write(folder: Path, checks: list[dict[str, Any]], **queries: str) -> None:
@@ -39,7 +38,7 @@ def _write(folder: Path, checks: list[dict[str, Any]], **queries: str) -> None:
 
 
 def _shuffled(folder: Path) -> None:
-    _tpch(1)(folder)
+    _tpch(folder, 1)
     for path in folder.glob("*.parquet"):
         with duckdb.connect() as connection:
             connection.read_parquet(str(path)).order("hash(*COLUMNS(*))").write_parquet(f"{path}.new")
@@ -106,12 +105,12 @@ def _small_files(folder: Path) -> None:
 
 
 MAKERS: dict[str, Callable[[Path], None]] = {
-    "lineitem": _tpch(1),
-    "lineitem-small": _tpch(0.002),
-    "lineitem-60m": _tpch(10),
+    "lineitem": partial(_tpch, scale=1),
+    "lineitem-small": partial(_tpch, scale=0.002),
+    "lineitem-60m": partial(_tpch, scale=10),
     "shuffled": _shuffled,
     "text-keys": _events,
-    "many-failures": lambda folder: _events(folder, spoilt=4),
+    "many-failures": partial(_events, spoilt=4),
     "500-columns": _wide,
     "5000-files": _small_files,
 }
@@ -123,7 +122,8 @@ def dataset(name: str, root: Path) -> Dataset:
         unfinished = root / f"{name}.unfinished"
         shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir(parents=True)
-        MAKERS[name](unfinished)
+        with ProcessPoolExecutor(1) as apart:  # or each runner would inherit this process's peak memory
+            apart.submit(MAKERS[name], unfinished).result()
         unfinished.rename(folder)
     files = {path.stem: str(path / "*.parquet" if path.is_dir() else path) for path in folder.glob("*.parquet")}
     return Dataset(folder / "rules.yaml", files)

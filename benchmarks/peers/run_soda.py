@@ -16,8 +16,11 @@ def prepare(path: Path, files: dict[str, str]) -> Callable[[], Findings]:
     written = path.with_suffix(".soda.yml")
     written.write_text(yaml.safe_dump(contract("bench/main", table, rules)))
 
+    # As on our side, the database starts once and caches no file.
+    database = duckdb.connect(config={"enable_external_file_cache": False})
+
     def run() -> Findings:
-        with duckdb.connect() as connection:
+        with database.cursor() as connection:
             for name, pattern in files.items():
                 connection.read_parquet(pattern).create_view(name)
             source = DuckDBDataSource.from_existing_cursor(connection, "bench")

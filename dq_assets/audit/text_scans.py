@@ -11,8 +11,9 @@ from dq_assets.model.measure import Count, Measure
 from dq_assets.model.relation import Relation
 from dq_assets.model.types import find_field, is_text
 
-# Each query reads the footers again, and they grow with the number of columns.
-MIN_ROWS, MIN_ROWS_PER_COLUMN = 100_000, 10_000
+MIN_ROWS = 100_000
+# Each further query reads the footers again, and they grow with the number of columns.
+MIN_ROWS_PER_COLUMN = 10_000
 SAMPLE_ROWS, FEW_VALUES = 8_192, 1_000
 _WEIGHT = "_dq_rows"
 # What may give two equal values different answers, or read more than the value.
@@ -20,13 +21,15 @@ _NOT_BY_VALUE = (exp.Anonymous, exp.Rand, exp.Uuid, exp.Query, exp.Star, exp.Col
 
 
 def is_large(rows: Relation) -> bool:
-    return rows.size >= max(MIN_ROWS, MIN_ROWS_PER_COLUMN * len(rows.schema))
+    return rows.size >= MIN_ROWS
 
 
 def by_value(
     rows: Relation, wanted: Mapping[Measure, exp.Expr], run: Callable[[exp.Expr], pa.Table]
 ) -> dict[Relation, dict[Measure, exp.Expr]]:
     """The counts that depend on one column of few values, as sums over its distinct values."""
+    if rows.size < MIN_ROWS_PER_COLUMN * len(rows.schema):
+        return {}
     by_column: dict[str, list[Count]] = defaultdict(list)
     for measure in wanted:
         if isinstance(measure, Count) and (name := _only_text_column(measure.predicate, rows)):

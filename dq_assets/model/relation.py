@@ -99,6 +99,10 @@ class Input(Attachment):
     # For an engine that can read the table itself. Finding out may cost a look at the catalog.
     served: Callable[[], Served | None] | None = field(default=None, kw_only=True)
 
+    @cached_property
+    def written(self) -> exp.Expr:
+        return as_written(self.origin)
+
 
 @dataclass(frozen=True, eq=False)
 class ParquetFiles(Input):
@@ -208,11 +212,11 @@ class Relation:
         return aliased(self.tree, alias or self.name.rpartition(".")[2])
 
     def select(self, *values: exp.Expr, where: exp.Expr | None = None) -> exp.Select:
-        return sql.select(*values, source=self.aliased(), where=where)
+        return sql.select_from(self.aliased(), values, where)
 
     def filter(self, condition: exp.Expr | None) -> "Relation":
         """Equal filters give the same relation, so that measures on it share a scan."""
-        if condition is None or condition == exp.true():
+        if condition is None or sql.is_true(condition):
             return self
         if condition not in self._filtered:
             prune = self.prune and (lambda *bounds: self.near(*bounds).filter(condition))
@@ -314,10 +318,10 @@ def as_written(tree: exp.Expr) -> exp.Expr:
     shown = exp.Paren(this=tree.copy())
     for table in list(shown.find_all(exp.Table)):
         if isinstance(source := attachment(table), Input):
-            origin = as_written(source.origin)
-            if alias := table.args.get("alias"):
-                origin = aliased(origin, table.alias)
-                origin.set("alias", alias.copy())
+            alias = table.args.get("alias")
+            origin = aliased(source.written, table.alias) if alias else source.written.copy()
+            if alias:
+                origin.set("alias", alias)
             table.replace(origin)
     written: exp.Expr = shown.this
     return written

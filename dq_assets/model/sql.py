@@ -1,6 +1,7 @@
 """Small builders for SQL trees. Each copies its arguments, so a tree can be used in many places."""
 
 import math
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -83,11 +84,16 @@ def is_null(value: Expr) -> Expr:
 
 
 def not_null(value: Expr) -> Expr:
-    return negate(is_null(value))
+    return exp.Not(this=exp.Paren(this=is_null(value)))
 
 
 def is_in(value: Expr, choices: list[Expr]) -> Expr:
     return exp.In(this=grouped(value), expressions=choices) if choices else exp.false()
+
+
+def is_true(predicate: Expr) -> bool:
+    """Cheaper than comparing trees, which hashes them."""
+    return isinstance(predicate, exp.Boolean) and bool(predicate.this)
 
 
 def holds(predicate: Expr) -> Expr:
@@ -111,7 +117,7 @@ def any_of(*predicates: Expr) -> Expr:
 
 
 def _joined(connector: type[exp.And] | type[exp.Or], predicates: tuple[Expr, ...], neutral: Expr) -> Expr:
-    parts = [part for part in predicates if part != neutral]
+    parts = [part for part in predicates if not (isinstance(part, exp.Boolean) and part.this == neutral.this)]
     if len(parts) < 2:
         return parts[0].copy() if parts else neutral
     first, *rest = [grouped(part) if isinstance(part, exp.Connector) else part.copy() for part in parts]
@@ -121,7 +127,7 @@ def _joined(connector: type[exp.And] | type[exp.Or], predicates: tuple[Expr, ...
 
 
 def count(predicate: Expr | None = None) -> Expr:
-    if predicate is None or predicate == exp.true():
+    if predicate is None or is_true(predicate):
         return exp.Count(this=exp.Star())
     # On DuckDB, COUNT_IF gives NULL for no rows, and many FILTERs in one query cost the square of their number.
     return exp.Count(this=exp.Case(ifs=[exp.If(this=predicate.copy(), true=exp.Literal.number(1))]))
@@ -132,9 +138,13 @@ def subquery(query: Expr, alias: str) -> exp.Subquery:
 
 
 def select(*values: Expr, source: Expr, where: Expr | None = None) -> exp.Select:
-    query = exp.Select(expressions=[value.copy() for value in values] or [exp.Star()])
-    query.set("from_", exp.From(this=source.copy()))
-    if where is not None and where != exp.true():
+    return select_from(source.copy(), values, where)
+
+
+def select_from(own_source: Expr, values: Sequence[Expr], where: Expr | None) -> exp.Select:
+    """The source becomes part of the query, uncopied."""
+    query = exp.Select(expressions=[value.copy() for value in values] or [exp.Star()], from_=exp.From(this=own_source))
+    if where is not None and not is_true(where):
         query.set("where", exp.Where(this=where.copy()))
     return query
 

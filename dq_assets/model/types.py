@@ -1,5 +1,7 @@
 """Column types. Arrow is the common language of engines and table formats."""
 
+from functools import cache
+
 import pyarrow as pa
 from sqlglot import exp
 
@@ -90,10 +92,15 @@ def sql_type(type_: pa.DataType) -> exp.DataType:
     if pa.types.is_list(type_):
         return exp.DataType(this=exp.DataType.Type.ARRAY, expressions=[sql_type(type_.value_type)], nested=True)
     if pa.types.is_decimal128(type_):
-        return exp.DataType.build(f"DECIMAL({type_.precision}, {type_.scale})", dialect="duckdb")
+        return _parsed(f"DECIMAL({type_.precision}, {type_.scale})").copy()
     if type_ not in _SQL_NAMES:
         raise ValueError(f"the type {type_} is not supported; cast it to a number, text, a date or a timestamp")
-    return exp.DataType.build(_SQL_NAMES[type_], dialect="duckdb")
+    return _parsed(_SQL_NAMES[type_]).copy()
+
+
+@cache
+def _parsed(name: str) -> exp.DataType:
+    return exp.DataType.build(name, dialect="duckdb")
 
 
 def type_name(type_: pa.DataType) -> str:
