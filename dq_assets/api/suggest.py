@@ -24,11 +24,11 @@ def suggest_rules(table: str, data: str | None, root: Path) -> tuple[DraftedFile
     if data is None and (_FILE.search(table) or Path(table).is_file()):
         stems = (re.sub(r"\W+", "_", part.split(".")[0]).strip("_") for part in reversed(Path(table).parts))
         table, data = next(filter(None, stems), "data"), table
-    in_project = settings_path(root) or (root / "rules").is_dir()
-    spec = Workspace(root).catalogue.find(table) if in_project else None
+    workspace = Workspace(root) if settings_path(root) or (root / "rules").is_dir() else None
+    spec = workspace.catalogue.find(table) if workspace else None
     zone = spec.zone if spec else UTC
     with open_engine("duckdb", zone) as engine:
-        rows = open_data(table, data, engine) if data else open_existing(Workspace(root), table).rows()
+        rows = open_data(table, data, engine) if data else open_existing(workspace or Workspace(root), table).rows()
         checks = suggest(rows, Planner(engine), current_time(None).astimezone(zone), spec.pii if spec else ())
     files, left_out = draft_files([(Place(table), Imported([{"table": table, "checks": checks}]))])
     if not files:

@@ -1,12 +1,14 @@
 """Finds and reads rule files. A broken file closes its own tables and no others."""
 
+import operator
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from dq_assets.catalogue.asset_drafts import tables_by_asset_key
 from dq_assets.catalogue.catalogue import Catalogue
@@ -20,8 +22,10 @@ from dq_assets.catalogue.settings import Settings, root_domain
 from dq_assets.catalogue.shapes import read_document
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import parse_yaml, read_bytes
+from dq_assets.model.collector import collector_paused
 from dq_assets.model.discovered import Discovered
 from dq_assets.model.errors import Place, Problem, RuleError
+from dq_assets.model.table import TableSpec
 from dq_assets.model.values import table_name
 
 _NOT_RULES = {"teams", "dq", "workspace", "dagster"}
@@ -30,13 +34,32 @@ _NAMES_A_TABLE = re.compile(rb"""(?im)^(?:\xef\xbb\xbf)?(?:table|[ \t-]*dataset)
 
 @dataclass(frozen=True)
 class RuleFile:
-    path: Path
+    # Text, since making a Path of each of thousands of files costs more than looking at them.
+    location: str
     # As messages name it.
     shown: str
     # The first folder below its root, which names the domain.
     folder: str | None
     # Changes when the file does.
     stamp: tuple[int, ...]
+
+    @property
+    def path(self) -> Path:
+        return Path(self.location)
+
+
+@dataclass(frozen=True)
+class _Resolved:
+    parts: list[TableDraft]
+    folder: str | None
+    discovered: Discovered | None
+    table: TableSpec
+    problems: list[Problem]
+
+    def is_of(self, parts: list[TableDraft], folder: str | None, discovered: Discovered | None) -> bool:
+        # The same objects, not equal ones: 1.0 equals 1, and is shown differently.
+        same_parts = len(parts) == len(self.parts) and all(map(operator.is_, parts, self.parts))
+        return same_parts and folder == self.folder and discovered is self.discovered
 
 
 @dataclass(frozen=True)
@@ -46,20 +69,26 @@ class _Content:
 
 
 def rule_files(roots: Sequence[Path], base: Path) -> list[RuleFile]:
-    files = {}
+    files, inside_base = {}, f"{base}{os.sep}"
     for root in roots:
-        for path in _walk(root) if root.is_dir() else [root]:
-            stamp: tuple[int, ...] = ()
-            with suppress(OSError):  # reading it will say what is wrong
-                status = path.stat()
-                stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
-            below = path.parts[len(root.parts) : -1]
-            shown = str(path).removeprefix(f"{base}{os.sep}")
-            files[path] = RuleFile(path, shown, below[0] if below else root_domain(root, base), stamp)
+        for folder, names in _walk(root) if root.is_dir() else [(root.parent, [root.name])]:
+            below = folder.parts[len(root.parts) :]
+            domain = below[0] if below else root_domain(root, base)
+            start = str(folder / "_")[:-1]
+            for path in (start + name for name in names):
+                files[path] = RuleFile(path, path.removeprefix(inside_base), domain, _stamp(path))
     return list(files.values())
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def _stamp(path: str) -> tuple[int, ...]:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - see RuleFile.location
+    except OSError:  # reading it will say what is wrong
+        return ()
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
     def unreadable(error: OSError) -> None:
         raise RuleError(
             [Problem(Place(str(error.filename)), f"cannot be read: {error.strerror}; check its permissions")]
@@ -69,11 +98,14 @@ def _walk(root: Path) -> Iterator[Path]:
     for folder, children, names in os.walk(root, onerror=unreadable, followlinks=True):
         real = os.path.realpath(folder)
         children[:] = [] if real in seen else sorted(name for name in children if not name.startswith("."))
+        found = []
         for name in [] if real in seen else sorted(names):
             stem, _, suffix = name.lower().rpartition(".")
             reserved = stem in _NOT_RULES and Path(folder) == root
             if suffix in ("yaml", "yml") and not name.startswith(".") and not reserved:
-                yield Path(folder, name)
+                found.append(name)
+        if found:
+            yield Path(folder), found
         seen.add(real)
 
 
@@ -89,17 +121,20 @@ class CatalogueLoader:
         self._declared: list[TableDraft] = []
         self._discovered: Mapping[str, Discovered] = {}
         self._by_asset_key: Mapping[str, str] = {}
+        self._resolved: dict[str, _Resolved] = {}
         self._catalogue: Catalogue | None = None
 
+    @collector_paused()
     def load(
         self, declared: Sequence[TableDraft] = (), discovered: Mapping[str, Discovered] | None = None
     ) -> Catalogue:
         """`declared` are tables that code describes; `discovered` those of the sources, by name in lower case."""
         files = rule_files(self._roots, self._base)
-        contents = {file: self._contents.get(file) or self._read(file) for file in files}
+        known_rules: dict[Hashable, Any] = {}
+        contents = {file: self._contents.get(file) or self._read(file, known_rules) for file in files}
         contracts = [self._contract_file(file, draft) for file, draft in _linking(files, contents)]
         for file in filter(None, contracts):
-            contents[file] = contents.get(file) or self._contents.get(file) or self._read(file)
+            contents[file] = contents.get(file) or self._contents.get(file) or self._read(file, known_rules)
         given = (files, contracts, list(declared), discovered or {})
         if self._catalogue is None or given != (self._files, self._contracts, self._declared, self._discovered):
             self._files, self._contracts, self._declared, self._discovered = given
@@ -112,11 +147,12 @@ class CatalogueLoader:
         path = contract_path(draft.link.path, file.path, self._base)
         return rule_files([path], self._base.resolve())[0] if path else None
 
-    def _read(self, file: RuleFile) -> _Content:
-        reader = FileReader(file.shown, {"sets": self._settings.sets, "path": file.path})
+    def _read(self, file: RuleFile, known_rules: dict[Hashable, Any]) -> _Content:
+        path = file.path
+        reader = FileReader(file.shown, {"sets": self._settings.sets, "path": path}, known_rules=known_rules)
         content, drafts = b"", []
         try:
-            content = read_bytes(file.path, file.shown)
+            content = read_bytes(path, file.shown)
             drafts = [
                 draft for document in parse_yaml(content, file.shown) for draft in read_document(document, reader)
             ]
@@ -133,13 +169,12 @@ class CatalogueLoader:
         return _Content(drafts, reader.problems)
 
     def _key(self, draft: TableDraft) -> str:
-        name = self._settings.canonical(draft.name).lower()
-        return self._by_asset_key.get(draft.name.lower(), name)
+        return self._by_asset_key.get(draft.name.lower()) or self._settings.canonical(draft.name).lower()
 
     def _links(self) -> Iterator[Link]:
         for (_, draft), file in zip(_linking(self._files, self._contents), self._contracts, strict=True):
             content = self._contents[file] if file else _Content([], [])
-            yield Link(draft, str(file.path) if file else None, content.drafts, content.problems)
+            yield Link(draft, file.location if file else None, content.drafts, content.problems)
 
     def _merge(self) -> Catalogue:
         drafts: dict[str, list[TableDraft]] = defaultdict(list)
@@ -159,9 +194,9 @@ class CatalogueLoader:
                 drafts[key].append(contract)
         linked = {link.path for link, _, _ in links}
         written = [draft for file in self._files for draft in self._contents[file].drafts] + self._declared
-        described = {self._key(draft) for draft in written if not isinstance(draft, ContractDraft)}
+        described = {self._key(draft) for draft in written if applied and not isinstance(draft, ContractDraft)}
         for file in self._files:
-            content, path = self._contents[file], os.path.realpath(file.path) if linked else ""
+            content, path = self._contents[file], os.path.realpath(file.location) if linked else ""
             keys = []
             for draft in content.drafts:
                 key = self._key(draft)
@@ -178,13 +213,21 @@ class CatalogueLoader:
             drafts[self._key(draft)].append(draft)
         for key, table in self._discovered.items():
             drafts[key] = drafts[key] or [TableDraft(table.name, Place(DISCOVERED_FILE))]
-        tables = {}
-        for key in dict.fromkeys([*folders, *drafts]):
-            parts = with_contracts_last(drafts[key], self._settings)
-            tables[key], found = resolve_table(parts, folders.get(key), self._settings, self._discovered.get(key))
-            if found:
-                problems[key] += found
+        self._resolved = {
+            key: self._resolve(key, drafts[key], folders.get(key)) for key in dict.fromkeys([*folders, *drafts])
+        }
+        for key, resolved in self._resolved.items():
+            if resolved.problems:
+                problems[key] += resolved.problems
+        tables = {key: resolved.table for key, resolved in self._resolved.items()}
         return Catalogue(self._settings, tables, dict(problems), datasets=dict(datasets))
+
+    def _resolve(self, key: str, parts: list[TableDraft], folder: str | None) -> _Resolved:
+        discovered = self._discovered.get(key)
+        if (before := self._resolved.get(key)) and before.is_of(parts, folder, discovered):
+            return before
+        ordered = with_contracts_last(parts, self._settings)
+        return _Resolved(parts, folder, discovered, *resolve_table(ordered, folder, self._settings, discovered))
 
 
 def _linking(files: list[RuleFile], contents: dict[RuleFile, _Content]) -> list[tuple[RuleFile, LinkedDraft]]:

@@ -103,7 +103,10 @@ class TableOptions(Strict):
     )
 
     def given(self) -> dict[str, Any]:
-        return {name: value for name in TableOptions.model_fields if (value := getattr(self, name)) is not None}
+        return {name: value for name, value in vars(self).items() if value is not None and name in _TABLE_KEYS}
+
+
+_TABLE_KEYS = frozenset(TableOptions.model_fields)
 
 
 class RuleOptions(Strict):

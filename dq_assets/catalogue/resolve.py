@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -20,6 +21,8 @@ from dq_assets.model.errors import Problem
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import ColumnOrigin, Dependency, Rule, TableSpec
 
+_REPLACE = Write()
+
 
 def resolve_table(
     drafts: Sequence[TableDraft], folder: str | None, settings: Settings, found: Discovered | None = None
@@ -29,7 +32,7 @@ def resolve_table(
     asset = declared.asset if declared else found.asset if found else None
     name = settings.canonical((declared or (found if asset else None) or drafts[0]).name)
     given, problems = _merged_options(drafts)
-    given = options_of(asset.options if asset else {}) | options_of(found.stated if found else {}) | given
+    given = (options_of(asset.options) if asset else {}) | (options_of(found.stated) if found else {}) | given
     for pattern in settings.tables:
         if any(map(pattern.matches, settings.spellings(name, in_project=True))):
             inherited = pattern.given()
@@ -44,7 +47,7 @@ def resolve_table(
     is_described = drafts[0].place.file != DISCOVERED_FILE
     given.setdefault("tier", 2 if is_described else 3)
     switches = {**settings.tiers.get(given["tier"], {}), **given.pop("defaults", {})}
-    write: Write = given.pop("write", Write())
+    write: Write = given.pop("write", _REPLACE)
     given["column_lineage"] = _column_lineage(given.get("column_lineage", {}), settings)
     given["depends_on"] = _dependencies(given, name, settings)
     table = TableSpec(
@@ -109,7 +112,8 @@ def _dependencies(given: dict[str, Any], name: str, settings: Settings) -> tuple
     for dependency in (*parsed, *given.get("depends_on", ())):  # a stated window wins
         table = settings.canonical(dependency.table)
         if table.lower() != name.lower():
-            found[table.lower()] = dependency.model_copy(update={"table": table})
+            same = table == dependency.table
+            found[table.lower()] = dependency if same else dependency.model_copy(update={"table": table})
     return tuple(found.values())
 
 
@@ -139,14 +143,18 @@ def _rule(draft: RuleDraft, table: TableSpec, switches: dict[str, str]) -> Rule:
 
 def derived_id(table: str, draft: RuleDraft) -> str:
     """From the kind, columns, SQL and `where` alone, so it survives a moved line or a new threshold."""
-    columns = [name.lower() for name in draft.check.column_names()]
-    readable = re.sub(r"[^a-z0-9_.]+", "_", ".".join([draft.check.kind, *columns]))[:80]
-    unseen = draft.check.identity()
-    if draft.options.where:
-        unseen = [*unseen, "where " + draft.options.where.tree.sql("duckdb", normalize=True)]
+    check, where = draft.check, draft.options.where
+    unseen = (*check.identity(), *([f"where {where.normalized}"] if where else ()))
+    return f"{table}.{_id_within_table(check.kind, tuple(check.column_names()), unseen)}"
+
+
+@lru_cache(maxsize=4096)
+def _id_within_table(kind: str, names: tuple[str, ...], unseen: tuple[str, ...]) -> str:
+    columns = [name.lower() for name in names]
+    readable = re.sub(r"[^a-z0-9_.]+", "_", ".".join([kind, *columns]))[:80]
     if unseen or readable.split(".")[1:] != columns:
-        readable += "." + hashlib.sha256(repr([columns, unseen]).encode()).hexdigest()[:6]
-    return f"{table}.{readable}"
+        readable += "." + hashlib.sha256(repr([columns, list(unseen)]).encode()).hexdigest()[:6]
+    return readable
 
 
 def _default_rules(table: TableSpec, written: list[Rule], switches: dict[str, str]) -> list[Rule]:

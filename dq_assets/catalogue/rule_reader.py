@@ -5,11 +5,15 @@ from typing import Any
 from dq_assets.catalogue.drafts import RuleDraft
 from dq_assets.catalogue.options import RuleOptions
 from dq_assets.catalogue.validation import FileReader
-from dq_assets.catalogue.yaml_reader import Map
+from dq_assets.catalogue.yaml_reader import Map, content_key
 from dq_assets.checks import registry
 from dq_assets.model.check import Check, RowCheck
 from dq_assets.model.errors import suggestion
 from dq_assets.model.severity import Severity
+from dq_assets.model.user_code import UserCode
+
+_SHARED_KEYS = frozenset(RuleOptions.model_fields)
+_NO_OPTIONS = RuleOptions()
 
 
 def read_rule(item: Any, line: int, reader: FileReader) -> RuleDraft | None:
@@ -17,6 +21,12 @@ def read_rule(item: Any, line: int, reader: FileReader) -> RuleDraft | None:
     if not isinstance(item, Map) or not item:
         reader.refuse(line, 'a check is a kind and its options, like "not_null: id"')
         return None
+    # An estate says `not_null: id` thousands of times, and checks are frozen, so one object serves them all.
+    written = (reader.context.get("dialect"), content_key(item))
+    if known := reader.known_rules.get(written):
+        key, check, options = known
+        return _draft(item, key, check, options, reader)
+    problems = len(reader.problems)
     key = _kind_key(item, reader)
     if key is None:
         return None
@@ -26,13 +36,25 @@ def read_rule(item: Any, line: int, reader: FileReader) -> RuleDraft | None:
         return None
     shared, own = Map(line), Map(line)
     for name, value in given.items():
-        (shared if name in RuleOptions.model_fields else own).put(name, value, given.lines[name])
+        (shared if name in _SHARED_KEYS else own).put(name, value, given.lines[name])
     check = reader.validate(kind, own, line, kind.kind, also_known=RuleOptions.model_fields)
-    options = reader.validate(RuleOptions, shared, line, kind.kind)
+    options = reader.validate(RuleOptions, shared, line, kind.kind) if shared else _NO_OPTIONS
     if check is None or options is None:
         return None
     _refuse_misfits(check, options, shared, reader)
-    return RuleDraft(check, options, reader.place(line), reader.place(shared.lines.get("id", line)))
+    beside_its_file = any(isinstance(value, UserCode) for value in vars(check).values())
+    if len(reader.problems) == problems and not beside_its_file:
+        reader.known_rules[written] = key, check, options
+    return _draft(item, key, check, options, reader)
+
+
+def _draft(item: Map, key: str, check: Check, options: RuleOptions, reader: FileReader) -> RuleDraft:
+    place = id_place = reader.place(item.lines[key])
+    for holder in (item[key], item) if options.id else ():
+        for name in holder if isinstance(holder, Map) else ():
+            if name.lower() == "id":
+                id_place = reader.place(holder.lines[name])
+    return RuleDraft(check, options, place, id_place)
 
 
 def _kind_key(item: Map, reader: FileReader) -> str | None:

@@ -5,7 +5,6 @@ from typing import Any
 from dq_assets.catalogue.contracts.applying import apply
 from dq_assets.catalogue.contracts.reading import is_contract, read_contract
 from dq_assets.catalogue.drafts import TableDraft
-from dq_assets.catalogue.entries import read_entries
 from dq_assets.catalogue.table_file import read_table_file
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import Map, Seq
@@ -18,6 +17,8 @@ def read_document(document: Any, reader: FileReader) -> list[TableDraft]:
     if isinstance(document, Map):
         return read_table_file(document, reader)
     if isinstance(document, Seq):
+        from dq_assets.catalogue.entries import read_entries  # it brings every GX translation with it
+
         return read_entries(document, reader)
     reader.refuse(1, 'this is not a rule file; start it with "table: NAME"')
     return []

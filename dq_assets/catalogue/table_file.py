@@ -20,17 +20,20 @@ class Head(Strict):
     contract: Text | None = None
 
 
+_HEAD_KEYS = tuple(Head.model_fields)
+
+
 def read_table_file(document: Map, reader: FileReader) -> list[TableDraft]:
     head_keys, option_keys, checks = Map(document.line), Map(document.line), Map(document.line)
     for key, value in document.items():
         name = key.lower()
-        part = head_keys if name in Head.model_fields else checks if name == "checks" else option_keys
+        part = head_keys if name in _HEAD_KEYS else checks if name == "checks" else option_keys
         if name in part:
             reader.refuse(document.lines[key], f'"{key}" is repeated (first on line {part.lines[name]}); keep one')
         part.put(name, value, document.lines[key])
     head = reader.validate(Head, head_keys, document.line)
     reader = replace(reader, context={**reader.context, "dialect": head.dialect if head else "duckdb"})
-    options = reader.validate(TableOptions, option_keys, document.line, also_known=["checks", *Head.model_fields])
+    options = reader.validate(TableOptions, option_keys, document.line, also_known=["checks", *_HEAD_KEYS])
     items: Any = checks.get("checks") or Seq()
     if not isinstance(items, Seq):
         reader.refuse(checks.lines["checks"], 'checks: expected a list; start each check with "- "')

@@ -1,6 +1,6 @@
 """Validates YAML against a model, and words each fault with its line."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_args
 
@@ -33,6 +33,8 @@ class FileReader:
     # Given to validators: `dialect` of the SQL, `sets` of values, and the file's `path`.
     context: Mapping[str, Any] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    # Sound rules by how they were written. Files that share it must share their `sets`.
+    known_rules: dict[Hashable, Any] = field(default_factory=dict)
 
     def place(self, line: int) -> Place:
         return Place(self.file, line)

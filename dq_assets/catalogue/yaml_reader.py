@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ MAX_FILE_BYTES = 5_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 500_000  # after aliases are expanded
 MAX_EXPANDED_CHARACTERS = 20_000_000
+# A read allocates all that it asks for, which for thousands of small files costs more than reading them.
+_USUAL_BYTES = 65_536
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _USUAL_SLIPS = (
     (rb"^ *\t", "indent with spaces, not tabs"),
@@ -28,8 +30,9 @@ _ESCAPED_PAIR = re.compile(rb"(?i)\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2
 class Map(dict[str, Any]):
     """A mapping that knows the line of each key."""
 
+    __slots__ = ("line", "lines")
+
     def __init__(self, line: int = 1) -> None:
-        super().__init__()
         self.line = line
         self.lines: dict[str, int] = {}
 
@@ -40,8 +43,9 @@ class Map(dict[str, Any]):
 class Seq(list[Any]):
     """A list that knows the line of each item."""
 
+    __slots__ = ("line", "lines")
+
     def __init__(self, line: int = 1) -> None:
-        super().__init__()
         self.line = line
         self.lines: dict[int, int] = {}
 
@@ -55,6 +59,15 @@ def line_of(document: Any, path: tuple[str | int, ...], default: int) -> int:
             break
         line, document = lines[step], document[step]
     return line
+
+
+def content_key(value: Any) -> Hashable:
+    """Equal for values that were written alike, on whichever lines."""
+    if isinstance(value, dict):
+        return dict, *[(key, content_key(item)) for key, item in value.items()]
+    if isinstance(value, list):
+        return list, *map(content_key, value)
+    return value if type(value) is str else (type(value).__name__, repr(value))
 
 
 def _line(event: Any) -> int:
@@ -79,7 +92,8 @@ class _Builder:
     def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
         self._values += values
         self._characters += characters
-        self._deepest = max(self._deepest, depth)
+        if depth > self._deepest:
+            self._deepest = depth
         if depth > MAX_DEPTH:
             raise self._refuse(event, f"nested more than {MAX_DEPTH} levels deep; flatten it")
         if self._values > MAX_VALUES or self._characters > MAX_EXPANDED_CHARACTERS:
@@ -95,20 +109,23 @@ class _Builder:
             return value
         if event.tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|float|bool|null|map|seq)", event.tag):
             raise self._refuse(event, f"the tag {event.tag} is not accepted; quote text that starts with !")
+        if not event.anchor:
+            return self._value(event, depth)
         values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, 0
-        self._count(event, 1, len(getattr(event, "value", "")), depth)
-        if isinstance(event, yaml.ScalarEvent):
-            quoted = event.style or (event.tag or "").endswith("str")
-            value = Quoted(event.value) if quoted else None if event.value in _NULLS else event.value
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = self._sequence(event, depth)
-        else:
-            value = self._mapping(event, depth)
-        if event.anchor:
-            size = (self._values - values, self._characters - characters, self._deepest - depth)
-            self._anchors[event.anchor] = (value, *size)
+        value = self._value(event, depth)
+        size = (self._values - values, self._characters - characters, self._deepest - depth)
+        self._anchors[event.anchor] = (value, *size)
         self._deepest = max(self._deepest, deepest)
         return value
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.ScalarEvent):
+            text = event.value
+            self._count(event, 1, len(text), depth)
+            quoted = event.style or (event.tag and event.tag.endswith("str"))
+            return Quoted(text) if quoted else None if text in _NULLS else text
+        self._count(event, 1, 0, depth)
+        return (self._sequence if isinstance(event, yaml.SequenceStartEvent) else self._mapping)(event, depth)
 
     def _sequence(self, start: Any, depth: int) -> Seq:
         items = Seq(_line(start))
@@ -143,7 +160,7 @@ class _Builder:
 
 def parse_yaml(content: bytes, file: str) -> list[Any]:
     """The documents in it. Raises RuleError."""
-    builder = _Builder(file, yaml.parse(content, Loader=yaml.CBaseLoader))
+    builder = _Builder(file, iter(yaml.CBaseLoader(content).get_event, None))
     try:
         documents = builder.documents()
     except yaml.MarkedYAMLError as error:
@@ -163,7 +180,9 @@ def parse_yaml(content: bytes, file: str) -> list[Any]:
 def read_bytes(path: Path, file: str) -> bytes:
     try:
         with path.open("rb") as stream:
-            content = stream.read(MAX_FILE_BYTES + 1)
+            content = stream.read(_USUAL_BYTES)
+            if len(content) == _USUAL_BYTES:
+                content += stream.read(MAX_FILE_BYTES)
     except OSError as error:
         raise RuleError([Problem(Place(file), f"cannot be read: {error.strerror}; check the path")]) from None
     if len(content) > MAX_FILE_BYTES:

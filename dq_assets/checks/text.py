@@ -4,7 +4,6 @@ import re
 from typing import Annotated, Literal, Self
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import AfterValidator, Field, model_validator
 from sqlglot import exp
 
@@ -45,6 +44,8 @@ def portable_regex(pattern: str) -> str:
     """Accept only what means the same on every engine: RE2's syntax, without POSIX classes."""
     if re.search(r"\[:\^?[a-z]+:\]", pattern):
         raise ValueError(r"classes like [[:alpha:]] differ between engines; write [A-Za-z] or \p{L}")
+    import pyarrow.compute as pc  # slow to import, and most rules have no pattern
+
     try:
         pc.match_substring_regex(pa.nulls(1, pa.string()), pattern)
     except pa.ArrowInvalid as error:

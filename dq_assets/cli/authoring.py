@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from dq_assets.cli.options import HERE, AsFormat, Format, Limit, Root, open_workspace
+from dq_assets.model.collector import collector_paused
 from dq_assets.model.errors import RuleError, StoreError
 
 app = typer.Typer()
@@ -86,6 +87,7 @@ def schema() -> None:
 
 
 @app.command()
+@collector_paused()
 def coverage(
     max_severe: Annotated[int, typer.Option(min=0, help="The most rules of severity high or above for an owner.")] = 50,
     limit: Limit = 20,

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from dq_assets.cli.options import ShowValues
+from dq_assets.model.collector import starting_up
 from dq_assets.model.errors import DqError
 
 app = typer.Typer()
@@ -50,10 +51,10 @@ def check(
 
     Exits with 1 if a rule of severity high or above failed, and with 2 if something could not be checked.
     """
-    from dq_assets.api.check import check as run
-    from dq_assets.cli.junit import to_junit
-    from dq_assets.cli.output import print_json, printable, progress
-    from dq_assets.cli.results import print_report
+    with starting_up():
+        from dq_assets.api.check import check as run
+        from dq_assets.cli.output import print_json, printable, progress
+        from dq_assets.cli.results import print_report
 
     with progress("Checking") as working_on:
         report = run(
@@ -70,6 +71,8 @@ def check(
     if format_ is ReportFormat.JSON:
         print_json(report.to_dict())
     elif format_ is ReportFormat.JUNIT:
+        from dq_assets.cli.junit import to_junit
+
         print(to_junit(report))
     else:
         print_report(report)

@@ -8,6 +8,7 @@ import typer
 
 from dq_assets.cli.options import HERE, AsFormat, By, Format, Root, open_workspace
 from dq_assets.model.clock import current_time
+from dq_assets.model.collector import collector_paused
 from dq_assets.model.errors import DataError
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ def _heading(group: "Group") -> str:
 
 
 @app.command()
+@collector_paused()
 def incidents(
     incident: Annotated[str | None, typer.Argument(help="Show this one in full.")] = None,
     all_: Annotated[bool, typer.Option("--all", help="Resolved ones too.")] = False,

@@ -15,6 +15,7 @@ from dq_assets.cli.options import (
     open_project,
     open_workspace,
 )
+from dq_assets.model.collector import collector_paused
 
 if TYPE_CHECKING:
     from dq_assets.model.batch import Batch
@@ -25,6 +26,7 @@ _WORST_FIRST = ("blocked", "suspect", "unknown", "healthy")
 
 
 @app.command()
+@collector_paused()
 def status(table: OneTable = None, project: Root = HERE, format_: AsFormat = Format.TABLE) -> None:
     """Show each table's health, what is held, and why."""
     from dq_assets.cli.output import print_listing

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dq_assets.model.collector import starting_up
+
 if TYPE_CHECKING:
     from dq_assets.api.project import Project
     from dq_assets.workflows.workspace import Workspace
@@ -28,13 +30,15 @@ Limit = Annotated[int, typer.Option(min=1, help="The most rows to show.")]
 
 
 def open_project(root: Path) -> "Project":
-    from dq_assets.api.project import Project
+    with starting_up():
+        from dq_assets.api.project import Project
 
-    return Project(root)
+        return Project(root)
 
 
 def open_workspace(root: Path) -> "Workspace":
     """For commands that read only the catalogue and the store: it loads far less than a Project."""
-    from dq_assets.workflows.workspace import Workspace
+    with starting_up():
+        from dq_assets.workflows.workspace import Workspace
 
-    return Workspace(root).refresh()
+        return Workspace(root, refreshed=True)

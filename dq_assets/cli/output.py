@@ -7,11 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from dq_assets.cli.options import Format
 
 _STYLES = {
@@ -52,6 +47,12 @@ def print_table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] | None
         widths = [max(map(len, column)) for column in zip(heads, *cells, strict=True)]
         print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in (heads, *cells)))
         return
+    # Only a terminal pays for importing rich.
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for head in heads:
         table.add_column(Text(head), overflow="fold")
@@ -75,5 +76,11 @@ def print_listing(
 @contextmanager
 def progress(doing: str) -> Iterator[Callable[[str], None]]:
     """A spinner on a terminal. The function given names what is being worked on."""
+    if not sys.stderr.isatty():
+        yield lambda subject: None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
     with Console(stderr=True).status(Text(doing)) as status:
         yield lambda subject: status.update(Text(printable(f"{doing} {subject}")))

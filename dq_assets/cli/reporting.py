@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dq_assets.cli.options import HERE, Limit, Root, open_workspace
+from dq_assets.model.collector import collector_paused
 from dq_assets.model.errors import DqError, suggestion
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class ReportFormat(StrEnum):
 
 
 @app.command()
+@collector_paused()
 def report(
     days: Annotated[int, typer.Option(min=1, max=MAX_DAYS, help="How many days in UTC, the last included.")] = 30,
     until: Annotated[

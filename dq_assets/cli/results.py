@@ -3,9 +3,6 @@
 import sys
 from collections import Counter, defaultdict
 
-from rich.console import Console
-from rich.text import Text
-
 from dq_assets.cli.output import print_table, say
 from dq_assets.model.result import Report, Result, Status
 
@@ -39,6 +36,9 @@ def print_report(report: Report) -> None:
     if counts[Status.FAIL] and not report.exit_code:
         summary += " (no failure is of severity high or above)"
     if sys.stdout.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
         Console().print(Text(summary, "bold red" if report.exit_code else "bold green"))
     else:
         say(summary)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from dq_assets.cli.options import HERE, AsFormat, By, Format, Reason, Root, Table, open_workspace
+from dq_assets.model.collector import collector_paused
 from dq_assets.model.errors import DataError
 
 app = typer.Typer()
@@ -55,11 +56,12 @@ def watch(
 
     Exits with 1 if a rule of severity high or above failed, and with 2 if something could not be checked.
     """
-    from dq_assets.cli.output import print_json, printable, progress, say
-    from dq_assets.workflows import watch as watching
-    from dq_assets.workflows.delivery import alert_pass
+    with collector_paused():
+        from dq_assets.cli.output import print_json, printable, progress, say
+        from dq_assets.workflows import watch as watching
+        from dq_assets.workflows.delivery import alert_pass
 
-    workspace = open_workspace(project)
+        workspace = open_workspace(project)
     with progress("Watching") as working_on:
         done = watching.watch(workspace, only=tables or None, progress=working_on)
     if format_ is Format.JSON:

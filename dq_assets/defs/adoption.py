@@ -17,6 +17,9 @@ from dq_assets.model.table import TableSpec
 from dq_assets.model.values import table_name
 from dq_assets.workflows.workspace import Workspace
 
+# A hint compares a name with every other, which for a whole estate of unknown names would take minutes.
+_MOST_HINTS = 20
+
 
 def tables_of(workspace: Workspace, assets: Iterable[UserAsset]) -> dict[str, UserAsset]:
     """Each asset, by the name that its table has or would have."""
@@ -115,13 +118,17 @@ def require_known(tables: Mapping[str, TableSpec], built: Collection[str], by_ta
             message = f"{table.name} is built here, and is also your asset {asset.name}; keep one of the two"
             problems.append(Problem(table.place, message))
         elif not (key in built or asset or table.is_discovered):
-            meant = [name for name, one in by_table.items() if one.name.lower() == key]
-            known = [*by_table, *(one.name for one in tables.values() if one.is_discovered)]
-            hint = suggestion(meant[0] if meant else table.name, known, most_listed=10)
+            hint = _likely_asset(table, tables, by_table) if len(problems) < _MOST_HINTS else "check its name."
             message = f'"{table.name}" is not the table of any asset; {hint} If no asset writes it, run dq discover.'
             problems.append(Problem(table.place, message))
     if problems:
         raise RuleError(problems)
+
+
+def _likely_asset(table: TableSpec, tables: Mapping[str, TableSpec], by_table: Mapping[str, UserAsset]) -> str:
+    meant = [name for name, one in by_table.items() if one.name.lower() == table.name.lower()]
+    known = [*by_table, *(one.name for one in tables.values() if one.is_discovered)]
+    return suggestion(meant[0] if meant else table.name, known, most_listed=10)
 
 
 def remember(workspace: Workspace, drafts: Iterable[AssetDraft]) -> None:

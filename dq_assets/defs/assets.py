@@ -11,7 +11,7 @@ from dq_assets.catalogue.asset_drafts import AssetDraft
 from dq_assets.defs import names, verdicts
 from dq_assets.defs.adoption import remember
 from dq_assets.defs.builders import BuildContext, Builder
-from dq_assets.defs.partitions import partition_start, partitions_covered, partitions_definition
+from dq_assets.defs.partitions import partition_start, partitions_covered
 from dq_assets.defs.specs import asset_spec, check_specs
 from dq_assets.defs.standing import run_evaluations
 from dq_assets.model.batch import Outcome
@@ -30,7 +30,7 @@ Context = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 def built_asset(
     workspace: Workspace, table: TableSpec, builder: Builder | None, draft: AssetDraft | None
 ) -> dg.AssetsDefinition:
-    spec = table_spec(workspace, table, built=True)
+    spec = asset_spec(table, workspace.catalogue, built=True)
 
     @dg.multi_asset(name=names.op_name(table.name), specs=[spec], check_specs=check_specs(table), can_subset=True)
     def build_table(context: dg.AssetExecutionContext) -> Iterator[Any]:
@@ -53,14 +53,6 @@ def built_asset(
             raise dg.Failure(str(outcome), allow_retries=False)  # a run that left the checks out must still fail
 
     return build_table
-
-
-def table_spec(workspace: Workspace, table: TableSpec, *, built: bool) -> dg.AssetSpec:
-    spec = asset_spec(table, workspace.catalogue, built=built)
-    # Dagster refuses to map time onto a user's asset that has no time partitions, though its table has.
-    parents = filter(None, (workspace.catalogue.find(one.table) for one in table.depends_on))
-    timeless = {names.asset_key(parent.name) for parent in parents if partitions_definition(parent) is None}
-    return spec.replace_attributes(deps=[dep.asset_key if dep.asset_key in timeless else dep for dep in spec.deps])
 
 
 def table_checks(workspace: Workspace, table: TableSpec, draft: AssetDraft | None) -> dg.AssetChecksDefinition:

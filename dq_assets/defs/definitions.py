@@ -9,11 +9,13 @@ import dagster as dg
 from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.defs import adoption, builders, names, user_assets
 from dq_assets.defs.alerting import alert_definitions
-from dq_assets.defs.assets import built_asset, table_checks, table_spec
+from dq_assets.defs.assets import built_asset, table_checks
 from dq_assets.defs.build_sensor import build_sensor
 from dq_assets.defs.report_sensor import report_sensor
 from dq_assets.defs.results import result_definitions
+from dq_assets.defs.specs import asset_spec
 from dq_assets.defs.watch_sensor import watch_definitions
+from dq_assets.model.collector import collector_paused
 from dq_assets.model.errors import DqError, Problem, RuleError, suggestion
 from dq_assets.model.table import TableSpec
 from dq_assets.tables.duckdb_file.database import share
@@ -37,6 +39,7 @@ def build_definitions(
     return dg.Definitions.merge(existing or dg.Definitions(executor=dg.in_process_executor), ours)
 
 
+@collector_paused()
 def added_definitions(
     root: str | os.PathLike[str], existing: dg.Definitions | None, domains: Collection[str] | None
 ) -> dg.Definitions:
@@ -72,7 +75,7 @@ def added_definitions(
     ours = dg.Definitions(
         assets=[
             *(built_asset(workspace, table, functions.get(key), drafts.get(key)) for key, table in built.items()),
-            *(table_spec(workspace, table, built=False) for table in external),
+            *(asset_spec(table, workspace.catalogue, built=False) for table in external),
         ],
         asset_checks=[table_checks(workspace, table, drafts.get(key)) for key, table in others.items()],
         sensors=sensors,

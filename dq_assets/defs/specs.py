@@ -2,6 +2,7 @@
 
 import warnings
 from datetime import timedelta
+from functools import cache
 from math import ceil
 
 import dagster as dg
@@ -63,14 +64,20 @@ def freshness_policy(table: TableSpec) -> dg.FreshnessPolicy | None:
 def _dependency(edge: Edge, table: TableSpec, catalogue: Catalogue) -> dg.AssetDep:
     parent = catalogue.find(edge.parent)
     mapping: dg.PartitionMapping | None = None
-    if table.partition_by and parent and parent.partition_by:
+    # Dagster refuses to map time onto a user's asset that has no time partitions, though its table has.
+    if table.partition_by and parent and parent.partition_by and partitions_definition(parent) is not None:
         earlier = ceil(edge.window / _LENGTHS[table.partition_by.grain]) - 1 if edge.window else 0
-        # Users can do nothing about the option being in beta; without it, a window fails at the first partition.
-        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-            mapping = dg.TimeWindowPartitionMapping(-max(earlier, 0), allow_nonexistent_upstream_partitions=True)
+        mapping = _reaching_back(max(earlier, 0))
         if str(parent.zone) != str(table.zone):  # Dagster refuses to map between zones; the store still gates exactly
             mapping = dg.LastPartitionMapping()
     return dg.AssetDep(names.asset_key(edge.parent), partition_mapping=mapping)
+
+
+@cache
+def _reaching_back(partitions: int) -> dg.PartitionMapping:
+    # Users can do nothing about the option being in beta; without it, a window fails at the first partition.
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        return dg.TimeWindowPartitionMapping(-partitions, allow_nonexistent_upstream_partitions=True)
 
 
 def check_specs(table: TableSpec) -> list[dg.AssetCheckSpec]:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 import sqlglot
@@ -43,10 +44,19 @@ class UserSql:
     def __str__(self) -> str:
         return " ".join(self.text.split())
 
+    @cached_property
+    def normalized(self) -> str:
+        """The same however it was spaced or capitalised."""
+        return self.tree.sql("duckdb", normalize=True, unsupported_level=ErrorLevel.RAISE)
+
     def tables(self) -> list[str]:
         """The tables that it names."""
+        return list(self._tables)
+
+    @cached_property
+    def _tables(self) -> tuple[str, ...]:
         names = (name_of(table) for table in references(self.tree))
-        return list(dict.fromkeys(name for name in names if _placeholder(name) is None))
+        return tuple(dict.fromkeys(name for name in names if _placeholder(name) is None))
 
     def column_names(self) -> list[str]:
         return [column.name for column in self.tree.find_all(exp.Column) if _placeholder(column.name) is None]
@@ -182,11 +192,12 @@ def parse_sql(text: object, *, query: bool, dialect: str = "duckdb", allowed_fun
         raise ValueError("the SQL must only read; write one SELECT")
     if not query and not isinstance(tree, exp.Condition | exp.Subquery | exp.Filter | exp.Window | exp.WithinGroup):
         raise ValueError("expected a SQL expression, such as amount >= 0, not a statement or an alias")
+    written = UserSql(text.strip(), tree)
     try:
-        tree.sql("duckdb", unsupported_level=ErrorLevel.RAISE)
+        _ = written.normalized
     except SqlglotError as error:
         raise ValueError(f"the SQL cannot be translated: {error}") from None
-    return UserSql(text.strip(), tree)
+    return written
 
 
 def _field(*, query: bool) -> PlainValidator:

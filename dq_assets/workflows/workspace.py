@@ -32,14 +32,18 @@ class Workspace:
     settings: Settings
     catalogue: Catalogue
 
-    def __init__(self, root: Path | str) -> None:
+    def __init__(self, root: Path | str, *, refreshed: bool = False) -> None:
+        """`refreshed` opens the store too, as `refresh` does, with one pass over the files instead of two."""
         self.root = Path(root).resolve()
         if not (self.root / RULES_FOLDER).is_dir() and settings_path(self.root) is None:
             message = "this is not a project: it has no rules/ folder; go to one, or create one with dq init"
             raise RuleError([Problem(Place(str(self.root)), message)])
         self._declared: Sequence[TableDraft] = ()
         self._use(load_settings(self.root))
-        self._load(None)
+        if refreshed:
+            self.refresh()
+        else:
+            self._load(None)
 
     def _use(self, settings: Settings) -> None:
         self.rule_roots = rule_roots(self.root, settings)
@@ -74,8 +78,9 @@ class Workspace:
 
     def declare(self, drafts: Sequence[TableDraft]) -> None:
         """Add what Python code, and no file, says about tables."""
-        self._declared = drafts
-        self._load(None)
+        if drafts or self._declared:
+            self._declared = drafts
+            self._load(None)
 
     @property
     def _local_catalog(self) -> Path:

@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from dq_assets.catalogue.contracts.contract import Contract
-from dq_assets.catalogue.contracts.odcs import read_odcs
-from dq_assets.catalogue.contracts.short import read_short
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import Map, read_yaml
 from dq_assets.model.errors import Place, Problem, RuleError
@@ -26,6 +24,10 @@ def is_contract(document: Any) -> bool:
 
 
 def read_contract(document: Map, reader: FileReader) -> Contract | None:
+    # Imported here: every rule file is asked whether it is a contract, and few are.
+    from dq_assets.catalogue.contracts.odcs import read_odcs
+    from dq_assets.catalogue.contracts.short import read_short
+
     return read_odcs(document, reader) if _is_odcs(document) else read_short(document, reader)
 
 

@@ -1,0 +1,125 @@
+"""Times what a process pays before it works: loading rules, Dagster's definitions, and the listing commands.
+
+python benchmarks/loading.py FOLDER [rules] [definitions] [domains] [commands]
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+TABLES, DOMAIN = 3000, "finance"
+
+
+def empty_definitions(shapes):
+    """The same assets, lineage, partitions and number of checks, with nothing behind them."""
+    import dagster as dg
+
+    days = dg.DailyPartitionsDefinition(start_date="2010-01-01")
+    assets, checks = [], []
+    for name, parents, count in shapes:
+        key = name.split(".")
+        assets.append(dg.AssetSpec(key, deps=[parent.split(".") for parent in parents], partitions_def=days))
+        specs = [dg.AssetCheckSpec(f"check_{number}", asset=key) for number in range(count)]
+        checks.append(dg.multi_asset_check(name="__".join(key), specs=specs, can_subset=True)(lambda: None))
+    return dg.Definitions(assets=assets, asset_checks=checks)
+
+
+def load(root, side):
+    """In a process of its own, as far as a code location goes before it serves. Prints the estate's checks."""
+    if side == "empty":
+        definitions = empty_definitions(json.loads((root / "shapes.json").read_text()))
+    else:
+        from dq_assets import build_definitions
+
+        definitions = build_definitions(root, domains=None if side == "all" else [side])
+    repository = definitions.get_repository_def()
+    repository.load_all_definitions()
+    print(sum(key.asset_key.path[-1].startswith("table_") for key in repository.asset_graph.asset_check_keys))
+
+
+def rules_only(folder, tables):
+    from estate import write_rules
+
+    from dq_assets.workflows.workspace import Workspace
+
+    root = folder / f"rules-{tables}"
+    if not (root / "shapes.json").exists():
+        write_rules(root, tables)
+        shapes = [
+            (table.name, [parent.table for parent in table.depends_on], len(table.rules) + 1)
+            for table in Workspace(root).catalogue
+        ]
+        (root / "shapes.json").write_text(json.dumps(shapes))
+    return root
+
+
+def _children_cpu():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def timed(label, command, runs=3, cwd=None, exit_code=0):
+    cpu, wall = [], []
+    for _ in range(runs):
+        used, began = _children_cpu(), time.perf_counter()
+        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, cwd=cwd)
+        if done.returncode != exit_code:
+            raise SystemExit(f"{label} exited with {done.returncode}")
+        cpu.append(_children_cpu() - used)
+        wall.append(time.perf_counter() - began)
+    print(f"{label:40} {median(wall):6.2f} s {median(cpu):6.2f} s of CPU", flush=True)
+    return median(cpu), done.stdout
+
+
+def _loading(root, side):
+    return [sys.executable, __file__, root, "--load", side]
+
+
+def definitions(folder):
+    root = rules_only(folder, TABLES)
+    empty, their_checks = timed(f"Dagster, {TABLES:,} empty assets", _loading(root, "empty"))
+    ours, our_checks = timed(f"build_definitions, {TABLES:,} tables", _loading(root, "all"))
+    if our_checks != their_checks:
+        raise SystemExit(f"the checks differ: {int(our_checks)} against {int(their_checks)}")
+    print(f"{ours / empty:.2f} times Dagster's CPU, for {int(our_checks):,} checks")
+
+
+def domains(folder):
+    for tables in (TABLES, 10 * TABLES):
+        timed(f"one domain of 12, {tables:,} tables in all", _loading(rules_only(folder, tables), DOMAIN), runs=1)
+
+
+def rules(folder):
+    """A rule that many tables share is read once, so an estate whose SQL differs in each file costs more."""
+    from estate import write_rules
+
+    if not (varied := folder / "rules-varied").exists():
+        write_rules(varied, TABLES)
+        for number, path in enumerate(sorted(varied.rglob("table_*.yaml"))):
+            path.write_text(path.read_text().replace("amount = 0", f"amount = {number}"))
+    script = "import sys, dq_assets; dq_assets.Project(sys.argv[1])"
+    for label, root in (("shared SQL", rules_only(folder, TABLES)), ("SQL of their own", varied)):
+        timed(f"Project(), {TABLES:,} tables, {label}", [sys.executable, "-c", script, root])
+
+
+def commands(folder):
+    from estate import build
+
+    if not (root := folder / "estate").exists():
+        build(root, TABLES)
+    for name in ("status", "incidents", "coverage", "report"):
+        timed(f"dq {name}", [Path(sys.executable).with_name("dq"), name, "--project", root])
+
+
+if __name__ == "__main__":
+    place, chosen = Path(sys.argv[1]).resolve(), sys.argv[2:]
+    if chosen[:1] == ["--load"]:
+        load(place, chosen[1])
+    else:
+        parts = {part.__name__: part for part in (rules, definitions, domains, commands)}
+        for part in chosen or parts:
+            parts[part](place)
