@@ -1,13 +1,15 @@
 """Which partitions some rows lie in."""
 
-from collections import Counter
+from sqlglot import exp
 
 from dq_assets.audit.planner import Planner
+from dq_assets.engines.base import Engine
+from dq_assets.engines.duckdb import DuckDBEngine
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.measure import Rows
 from dq_assets.model.partition import Partition
-from dq_assets.model.relation import Relation
+from dq_assets.model.relation import ColumnStatistics, Derived, Frame, Relation, has_exact_bounds, inputs
 from dq_assets.model.table import TableSpec
 
 MAX_PARTITIONS = 100_000
@@ -17,8 +19,10 @@ def partitions_of(rows: Relation, table: TableSpec, planner: Planner) -> tuple[P
     """Oldest first. Rows with NULL in the partition column lie in none."""
     if table.partition_by is None:
         return ()
-    if (counted := rows_by_partition(rows, table)) is not None:
-        return tuple(sorted(counted))
+    if (homes := homes_of_parts(rows, table)) is not None:
+        return tuple(sorted(set(filter(None, homes))))
+    if sole := sole_partition(rows, table, planner.engine):
+        return (sole,)
     start = table.partition_by.start_of(rows)
     found = planner.value(Rows(rows.select(start, where=sql.not_null(start)).distinct(), MAX_PARTITIONS + 1))
     if found.num_rows > MAX_PARTITIONS:
@@ -33,16 +37,39 @@ def partitions_of(rows: Relation, table: TableSpec, planner: Planner) -> tuple[P
         ) from None
 
 
-def rows_by_partition(rows: Relation, table: TableSpec) -> Counter[Partition] | None:
-    """From statistics alone. None unless they show that each file lies in one partition."""
+def homes_of_parts(rows: Relation, table: TableSpec) -> list[Partition | None] | None:
+    """The partition of each file or row group, from statistics alone; None for one with no dated row.
+
+    None unless they show that each lies in one partition.
+    """
     by = table.partition_by
     if by is None or rows.statistics is None or (column := by.column_of(rows)).name not in rows.schema.names:
         return None
-    counted: Counter[Partition] = Counter()
+    homes: list[Partition | None] = []
     for count, part in rows.statistics.parts(column.name):
         if count == part.nulls or not count:
-            continue
-        if part.nulls is None or (home := by.only_partition(part, table.zone)) is None:
+            homes.append(None)
+        elif part.nulls is not None and (home := by.only_partition(part, table.zone)):
+            homes.append(home)
+        else:
             return None
-        counted[home] += count - part.nulls
-    return counted
+    return homes
+
+
+def sole_partition(rows: Relation, table: TableSpec, engine: Engine) -> Partition | None:
+    """The partition that every row lies in, where that is cheap to find. Two bounds cost far less than grouping."""
+    by = table.partition_by
+    if by is None or not has_exact_bounds((column := by.column_of(rows)).type):
+        return None
+    if rows.statistics is not None and column.name in rows.schema.names:
+        known = rows.statistics.column(column.name)
+    elif isinstance(engine, DuckDBEngine) and all(isinstance(one, Frame | Derived) for one in inputs(rows.tree)):
+        ends = (end(this=column.sql.copy()) for end in (exp.Min, exp.Max))
+        found = engine.run(rows.select(sql.count(sql.is_null(column.sql)), *ends))
+        try:
+            known = ColumnStatistics(*(values[0].as_py() for values in found.columns))
+        except (OverflowError, ValueError):  # beyond the years 1 to 9999
+            return None
+    else:
+        return None
+    return by.only_partition(known, table.zone) if known.nulls == 0 else None

@@ -3,7 +3,7 @@
 import hmac
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
+from dq_assets.audit.partitions import homes_of_parts, sole_partition
 from dq_assets.engines.base import Engine
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
@@ -37,6 +38,7 @@ class Profiler:
     secret: bytes
     # Why a probe failed, by its key.
     errors: dict[str, str] = field(default_factory=dict)
+    _sole_partitions: dict[Relation, Partition | None] = field(default_factory=dict, init=False, repr=False)
 
     def profile(self, rows: Relation, probes: Sequence[Probe] = (), *, scan: bool) -> Profiles:
         """Without `scan`, columns get only what statistics hold, and rows are counted only if those lack the count."""
@@ -72,12 +74,10 @@ class Profiler:
         by, columns = self.table.partition_by, self._columns(rows)
         if rows.statistics is None:
             return None
-        homes: list[Partition | None] = []
         lead = rows.statistics.parts(by.column_of(rows).name if by else rows.schema.names[0])
-        for count, part in lead:
-            homes.append(by.only_partition(part, self.table.zone) if by and count and not part.nulls else None)
-            if by and count and homes[-1] is None:
-                return None
+        homes = homes_of_parts(rows, self.table) if by else [None] * len(lead)
+        if homes is None or (by and any(count and part.nulls for count, part in lead)):
+            return None
         parts = {column.name: rows.statistics.parts(column.name) for column in columns}
         usable = [column for column in columns if len(parts[column.name]) == len(lead)]
         timed, found = self._event_time(usable), defaultdict[Partition | None, Profile](Profile)
@@ -95,8 +95,10 @@ class Profiler:
     def _grouped(self, rows: Relation, values: Sequence[exp.Expr]) -> dict[Partition | None, list[Any]]:
         by = self.table.partition_by
         named = [sql.named(value, f"_dq_{number}") for number, value in enumerate(values)]
-        if by is None:
-            return {None: list(self.engine.run(rows.select(*named, sql.count())).to_pylist()[0].values())[:-1]}
+        if rows not in self._sole_partitions:
+            self._sole_partitions[rows] = sole_partition(rows, self.table, self.engine)
+        if (sole := self._sole_partitions[rows]) or by is None:
+            return {sole: list(self.engine.run(rows.select(*named, sql.count())).to_pylist()[0].values())[:-1]}
         start = by.start_of(rows)
         dated = sql.all_of(
             *(sql.compare(sql.call("year", start), op, sql.literal(year)) for op, year in ((exp.GT, 2), (exp.LT, 9999)))
@@ -198,11 +200,8 @@ def _aggregates(column: Column) -> list[exp.Expr]:
     values: list[exp.Expr] = [present, exp.ApproxDistinct(this=column.sql.copy())]
     if is_number(column.type):
         number = column.finite
-        kinds: Mapping[type[exp.Expr], Sequence[exp.Expr]] = {
-            exp.Count: [number],
-            exp.Sum: [number, exp.Abs(this=number.copy())],
-            exp.Min: [number],
-            exp.Max: [number],
-        }
-        values += [kind(this=argument.copy()) for kind, arguments in kinds.items() for argument in arguments]
+        # An exact number is always finite, and its bounds are cheaper to cast than its values.
+        own = number if column.is_float else column.sql
+        values += [exp.Count(this=own.copy()), exp.Sum(this=number.copy()), exp.Sum(this=exp.Abs(this=number.copy()))]
+        values += [sql.cast(end(this=own.copy()), sql_type(pa.float64())) for end in (exp.Min, exp.Max)]
     return values

@@ -124,10 +124,15 @@ class NullShare(SeriesMonitor):
         if not history.profiles[period].rows:
             return Verdict(Status.SKIPPED, "there are no rows")
         verdicts, known = {}, 0
+        profiles = [*(profile for _, profile in history.before(period, self.lookback)), history.profiles[period]]
+        # Most columns have one and the same past: never NULL.
+        bands: dict[tuple[tuple[float, int] | None, ...], Band | int] = {}
         for column in history.profiles[period].columns:
             if now := _null_share(column, history.profiles[period]):
-                band = self.band(history, period, scope, "share", partial(_null_share, column))
-                if isinstance(band, Band):
+                read = partial(_null_share, column)
+                if (series := tuple(map(read, profiles))) not in bands:
+                    bands[series] = self.band(history, period, scope, "share", read)
+                if isinstance(band := bands[series], Band):
                     verdicts[column] = explained(now[0], band, period, "{:.1%}".format, " NULL")
                 else:
                     known = max(known, band)

@@ -97,7 +97,7 @@ class SeriesMonitor(Monitor):
     ) -> Band | int:
         """The band for this period; or, while learning, how many periods there are to learn from."""
         points = [
-            Point(one.local_start.replace(tzinfo=None), *found, history.mark_of(one, scope.rule.id))
+            Point(one.wall_clock, *found, history.mark_of(one, scope.rule.id))
             for one, profile in [*history.before(period, self.lookback), (period, history.profiles[period])]
             if (found := read(profile)) is not None
         ]

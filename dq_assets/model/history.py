@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from dq_assets.model.partition import Grain, Partition
@@ -21,11 +21,16 @@ def periods_in(lookback: timedelta | None, grain: Grain) -> int:
     return DEFAULT_LOOKBACK[grain] if lookback is None else min(max(lookback // LENGTHS[grain], 1), MAX_LOOKBACK)
 
 
+@lru_cache(maxsize=2 * MAX_LOOKBACK)
+def _previous(period: Partition) -> Partition:
+    return Partition.containing(period.start - timedelta(seconds=1), period.grain, period.zone)
+
+
 def preceding(period: Partition, count: int) -> list[Partition]:
     """Oldest first."""
     found = [period]
     while len(found) <= count and found[-1].start.year > 2:
-        found.append(Partition.containing(found[-1].start - timedelta(seconds=1), period.grain, period.zone))
+        found.append(_previous(found[-1]))
     return found[:0:-1]
 
 
@@ -55,6 +60,8 @@ class History:
 
     def mark_of(self, period: Partition, rule_id: str) -> Mark | None:
         """A date that was marked as a holiday is one in every year."""
+        if not self.marks:
+            return None
         recurs = (period.key[5:10], rule_id) in self._holidays
         return self.marks.get((period.key, rule_id)) or ("holiday" if recurs else None)
 
@@ -67,8 +74,9 @@ class History:
     def _before(self, period: Partition, lookback: timedelta | None) -> list[tuple[Partition, Profile]]:
         is_snapshot = self.profiles[period].is_snapshot
         found: list[tuple[Partition, Profile]] = []
+        nothing = Profile()
         for earlier in preceding(period, periods_in(lookback, period.grain)):
-            profile = self.profiles.get(earlier, Profile())
+            profile = self.profiles.get(earlier, nothing)
             if earlier not in self.held and profile.is_snapshot == is_snapshot and (found or profile.rows):
                 found.append((earlier, profile))
         return found

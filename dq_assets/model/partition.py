@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
@@ -45,9 +46,13 @@ class Partition:
             return cls.containing(date.fromisoformat(f"{key}-01"), "month", zone)
         return cls.containing(datetime.fromisoformat(key), "hour" if len(key) > 10 else "day", zone)
 
-    @property
+    @cached_property
     def local_start(self) -> datetime:
         return self.start.astimezone(self.zone)
+
+    @cached_property
+    def wall_clock(self) -> datetime:
+        return self.local_start.replace(tzinfo=None)
 
     @property
     def day(self) -> date:

@@ -109,8 +109,9 @@ class _Model:
         return [start.weekday() if self._tuning.grain == "day" else None]
 
     def _offset(self, start: datetime) -> float:
-        seen = [self._offsets[slot] for slot in self._slots(start)]
-        best = next((offsets for offsets in seen if len(offsets) >= 2), seen[-1])
+        for slot in self._slots(start):
+            if len(best := self._offsets[slot]) >= 2:
+                break
         return median(best) if best else 0.0
 
     def _remember_offset(self, start: datetime, offset: float) -> None:
@@ -145,16 +146,17 @@ class _Model:
         )
         return max(low[0], 1) if never_empty else low[0], high[1]
 
-    def _holiday(self, day: date) -> str | None:
-        def is_holiday(one: date) -> bool:
-            in_lull = (one.month, one.day) >= (12, 24) or (one.month, one.day) == (1, 1)
-            return in_lull or one in self._tuning.holidays or (one.month, one.day) in self._own_holidays
+    def _is_holiday(self, day: date) -> bool:
+        of_year = day.month, day.day
+        in_lull = of_year >= (12, 24) or of_year == (1, 1)
+        return in_lull or of_year in self._own_holidays or day in self._tuning.holidays
 
+    def _holiday(self, day: date) -> str | None:
         if self._tuning.grain == "month" or self._tuning.shape == "share":
             return None
-        if is_holiday(day):
+        if self._is_holiday(day):
             return "a holiday"
-        return "a day next to a holiday" if is_holiday(day - _DAY) or is_holiday(day + _DAY) else None
+        return "a day next to a holiday" if self._is_holiday(day - _DAY) or self._is_holiday(day + _DAY) else None
 
     def judge(self, point: Point) -> Band:
         tuning, scale, day = self._tuning, self._scale, point.start.date()

@@ -39,7 +39,7 @@ class Scale(Protocol):
 
 
 def _between(floor: float, value: float, ceiling: float) -> float:
-    return min(max(value, floor), ceiling)
+    return ceiling if value > ceiling else floor if value < floor else value
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,8 @@ class Share(Scale):
         chance = 2 / math.sqrt(rows) if rows else 0
         low, high = self.back(centre - chance * width), self.back(centre + chance * width)
         # Other noise is carried outward in a straight line. Along the curve, a few bad days would excuse any share.
-        fall, rise = (abs(self.back(centre + side * reach * TANGENT) - expected) / TANGENT * width for side in (-1, 1))
+        fall = abs(self.back(centre - reach * TANGENT) - expected) / TANGENT * width
+        rise = abs(self.back(centre + reach * TANGENT) - expected) / TANGENT * width
         noise = self.back(centre + max(reach, chance)) - expected
         change = _between(STEADY_SHARE_CHANGE, noise * STEADINESS, SHARE_CHANGE) * width
         change = change if min_change is None else min_change

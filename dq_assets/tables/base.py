@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 from sqlglot import exp
@@ -12,9 +12,16 @@ from sqlglot import exp
 from dq_assets.engines.base import Engine
 from dq_assets.model import sql
 from dq_assets.model.partition import Partition, Partitioning
-from dq_assets.model.relation import Relation
+from dq_assets.model.relation import ColumnStatistics, Relation
 from dq_assets.model.table import TableSpec
 from dq_assets.tables.file_history import FileHistory, Sought
+
+MIN_FILES_TO_PRUNE = 4
+
+
+def may_overlap(bounds: ColumnStatistics, low: Any, high: Any) -> bool:
+    """Whether a file with these bounds could hold a value between the two, both included."""
+    return bounds.min is None or bounds.max is None or bool(bounds.min <= high and low <= bounds.max)
 
 
 @dataclass(frozen=True)
@@ -47,12 +54,17 @@ class Removal:
 
     span: Span | None = None
     matching: Callable[[Relation], exp.Expr] | None = None
+    # Leaves out files in which no row can match.
+    narrow: Callable[[Relation], Relation] = lambda rows: rows
 
     def predicate(self, rows: Relation) -> exp.Expr:
         """Never NULL, so that every row either goes or stays."""
         if self.span:
             return sql.holds(self.span.contains(rows))
         return sql.holds(self.matching(rows)) if self.matching else exp.true()
+
+    def removed(self, rows: Relation) -> Relation:
+        return self.narrow(rows).filter(self.predicate(rows))
 
     def remaining(self, rows: Relation) -> Relation:
         return rows.filter(sql.negate(self.predicate(rows)))

@@ -10,7 +10,7 @@ from dq_assets.model.batch import Batch, BatchState, Outcome, new_batch_id
 from dq_assets.model.decision import Basis
 from dq_assets.model.errors import CommitConflictError, DataError, SourceBusyError, VersionGoneError
 from dq_assets.model.partition import WHOLE, key_of
-from dq_assets.tables.base import Removal, Write
+from dq_assets.tables.base import Removal, TableVersion, Write
 from dq_assets.workflows import quarantine
 from dq_assets.workflows.commits import audit_commits
 from dq_assets.workflows.decision import Decision, decide
@@ -38,17 +38,17 @@ def publish_locked(session: Session, request: Request) -> Outcome:
                 return Outcome(earlier, records.batches.report(earlier.id))
     for attempt in range(MAX_ATTEMPTS):
         try:
-            return _with_upkeep(session, _attempt(session, request))
+            return _with_upkeep(session, *_attempt(session, request))
         except CommitConflictError:
             # Someone else wrote. The audit compared keys with a version that is gone, so it runs again.
             time.sleep(random.uniform(0, 0.05 * attempt))
     raise DataError(f"other writers changed {session.table.name} during each of {MAX_ATTEMPTS} audits; try again later")
 
 
-def _with_upkeep(session: Session, outcome: Outcome) -> Outcome:
+def _with_upkeep(session: Session, outcome: Outcome, landed: TableVersion | None) -> Outcome:
     """Freshness is judged afterwards, on the published table, so that a late load can always land."""
     with suppress(DataError, SourceBusyError):  # the batch's fate is settled, and the next watch pass will report this
-        if current := session.source.open(session.table.name):
+        if current := landed or session.source.open(session.table.name):
             return with_upkeep(outcome, judge_upkeep(session, current, outcome.batch.run_id)[0], session)
     return outcome
 
@@ -61,7 +61,8 @@ def _refuse_reused_key(earlier: Batch, request: Request) -> None:
         )
 
 
-def _attempt(session: Session, request: Request) -> Outcome:
+def _attempt(session: Session, request: Request) -> tuple[Outcome, TableVersion | None]:
+    """With the version that it made, if that is at hand."""
     batch_id = new_batch_id()
     base = session.source.open(session.table.name)
     if base:  # other writers' commits come first, or this one would carry the cursor past them
@@ -99,10 +100,10 @@ def _attempt(session: Session, request: Request) -> Outcome:
     if passes:
         return _commit(session, replace(batch, held_for=None) if request.releases else batch, decision, basis)
     if request.origin == "replay":
-        return _leave_in_quarantine(session, batch, decision, basis)
+        return _leave_in_quarantine(session, batch, decision, basis), None
     if request.releases:
         raise DataError(f"batch {request.releases.id} cannot be released: {decision.held_for}")
-    return _hold(session, batch, decision, basis)
+    return _hold(session, batch, decision, basis), None
 
 
 def _superseded(staged: Staged) -> tuple[str, ...]:
@@ -153,7 +154,7 @@ def _leave_in_quarantine(session: Session, batch: Batch, decision: Decision, bas
         return Outcome(add_batch(records, judged, decision.report, basis), decision.report)
 
 
-def _commit(session: Session, batch: Batch, decision: Decision, basis: Basis) -> Outcome:
+def _commit(session: Session, batch: Batch, decision: Decision, basis: Basis) -> tuple[Outcome, TableVersion | None]:
     staged, table, store = decision.staged, session.table, session.workspace.store
     set_aside = session.source.open(table.quarantine_name)
     batch = replace(
@@ -181,8 +182,9 @@ def _commit(session: Session, batch: Batch, decision: Decision, basis: Basis) ->
             settled = records.batches.get(batch.id)
         if settled is None or settled.state is not BatchState.PUBLISHED:
             raise
-        return Outcome(settled, decision.report)
+        return Outcome(settled, decision.report), None
     batch = replace(batch, state=BatchState.PUBLISHED, version=version, quarantine_version=quarantine_version)
+    landed: TableVersion | None
     try:
         landed = open_existing(session.workspace, table.name, version)
         with store.write() as records:
@@ -193,11 +195,12 @@ def _commit(session: Session, batch: Batch, decision: Decision, basis: Basis) ->
         # The rows have landed, so this must not look like a failure. The next look settles and reviews the batch.
         with store.write() as records:
             records.states.set(table.name, retry=True, due_at=session.now)
-    return Outcome(batch, decision.report)
+        landed = None
+    return Outcome(batch, decision.report), landed
 
 
 def _stale_quarantine(staged: Staged) -> Removal | None:
     """The quarantined rows that this batch replaces."""
     if staged.request.origin == "replay":
         return Removal(matching=lambda rows: quarantine.not_a_copy())
-    return same_keys(staged.table, staged.conformed.rows) if staged.request.write == "merge" else staged.removal
+    return same_keys(staged.session, staged.conformed.rows) if staged.request.write == "merge" else staged.removal

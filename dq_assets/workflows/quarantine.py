@@ -66,12 +66,7 @@ def write(
     """Add a batch's rows, in place of the quarantined rows that it replaces. Returns the version afterwards."""
     if rows is None:
         before = base.rows(removal.span) if base and removal else None
-        if (
-            base is None
-            or before is None
-            or removal is None
-            or not session.count(before.filter(removal.predicate(before)))
-        ):
+        if base is None or before is None or removal is None or not session.count(removal.removed(before)):
             return base.version if base else None
         change = Write(batch_id, before.filter(exp.false()), base.schema, removal)
     else:

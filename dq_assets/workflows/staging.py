@@ -7,6 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 from sqlglot import exp
 
+from dq_assets.audit.lookups import _near
 from dq_assets.audit.partitions import partitions_of
 from dq_assets.model import keys, sql
 from dq_assets.model.batch import Batch, BatchState, Origin, Override
@@ -57,7 +58,7 @@ class Staged:
         if self.request.write == "replace":
             return Removal(self.session.span([self.request.partition]) if self.request.partition else None)
         if self.request.write == "merge":
-            return same_keys(self.table, self.rows)
+            return same_keys(self.session, self.rows)
         return None
 
     @cached_property
@@ -66,8 +67,7 @@ class Staged:
         named, planner = self.request.partition, self.session.planner
         touched = {named} if named else set(partitions_of(self.conformed.rows, self.table, planner))
         if self.request.write == "merge" and self.base and self.removal and self.table.partition_by:
-            before = self.base.rows()
-            touched.update(partitions_of(before.filter(self.removal.predicate(before)), self.table, planner))
+            touched.update(partitions_of(self.removal.removed(self.base.rows()), self.table, planner))
         return tuple(sorted(touched))
 
     def _remaining(self, partitions: Sequence[Partition] | None) -> Relation | None:
@@ -113,8 +113,12 @@ class Staged:
         return self.conformed.misfits + (lossy(remaining, changes, self.session.planner) if remaining else [])
 
 
-def same_keys(table: TableSpec, rows: Relation) -> Removal:
-    return Removal(matching=lambda before: keys.shares_key(table.merge_key, before, rows))
+def same_keys(session: Session, rows: Relation) -> Removal:
+    key = session.table.merge_key
+    return Removal(
+        matching=lambda before: keys.shares_key(key, before, rows),
+        narrow=lambda before: _near(before, before.columns(key), rows, rows.columns(key), session.planner.measure),
+    )
 
 
 def batch_origin(batch_id: str) -> exp.Expr:

@@ -8,12 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent, ManifestWriterV2
 from pyiceberg.schema import Schema
-from pyiceberg.table import DataScan
 from pyiceberg.typedef import Record
 from pyiceberg.types import FixedType, ListType, LongType, NestedField, StringType, StructType, UUIDType
 
 import dq_assets
 from dq_assets import DataError
+from dq_assets.tables.iceberg.manifests import Manifests
 
 T = "shop.items"
 APPEND = f"table: {T}\nwrite: append\n"
@@ -256,8 +256,8 @@ def test_an_append_to_many_partitions_counts_each_without_a_plan_for_each(make_p
     project = make_project(DAILY + "write: append\nchecks:\n  - row_count: {max: 2}\n    id: size\n")
     days = [(day, day) for day in range(1, 21)]
     project.publish(T, moments(*days, (0, 3), (0, 17)))
-    plans, plan = [], DataScan.plan_files
-    monkeypatch.setattr(DataScan, "plan_files", lambda scan: plans.append(scan) or plan(scan))
+    plans, plan = [], Manifests.plan
+    monkeypatch.setattr(Manifests, "plan", lambda *asked: plans.append(asked) or plan(*asked))
     result = next(result for result in project.publish(T, moments(*days)).report if result.id == "size")
     assert [day for day, status in result.by_partition.items() if status == "fail"] == ["2026-05-03", "2026-05-17"]
     assert len(plans) < 10

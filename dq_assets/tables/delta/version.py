@@ -20,7 +20,7 @@ from dq_assets.model.errors import DataError, UnsupportedTableError
 from dq_assets.model.partition import Partitioning
 from dq_assets.model.relation import ColumnStatistics, Relation, empty
 from dq_assets.model.table import TableSpec
-from dq_assets.tables.base import Changes, Load, Span
+from dq_assets.tables.base import MIN_FILES_TO_PRUNE, Changes, Load, Span, may_overlap
 from dq_assets.tables.delta import changes
 from dq_assets.tables.delta.files import DataFile, Layout
 from dq_assets.tables.delta.log import Commit, FileAction, Log, file_key
@@ -144,7 +144,12 @@ class DeltaVersion:
         with self._storage.errors(self.name):
             rows = self.layout.read(chosen, origin or self.origin)
         exact = all(file.rows is not None and file.kept is None for file in chosen)
-        return replace(rows, statistics=LogStatistics(chosen, self.layout, self._statistics_of) if exact else None)
+
+        def prune(name: str, low: Any, high: Any) -> Relation:
+            return self.read((file for file in chosen if may_overlap(self.bounds_of(file, name), low, high)), origin)
+
+        statistics = LogStatistics(chosen, self.layout, self._statistics_of) if exact else None
+        return replace(rows, statistics=statistics, prune=prune if len(chosen) >= MIN_FILES_TO_PRUNE else None)
 
     def read_with_file(self, files: list[DataFile]) -> Relation:
         with self._storage.errors(self.name):

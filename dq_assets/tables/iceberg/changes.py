@@ -62,10 +62,8 @@ def _files_of(version: "IcebergVersion", snapshot: Snapshot, delete_files: set[s
     added: Files = {}
     deleted: Files = {}
     io = version.table.io
-    for manifest in snapshot.manifests(io):
-        if manifest.added_snapshot_id not in (snapshot.snapshot_id, None):
-            continue
-        for entry in manifest.fetch_manifest_entry(io, discard_deleted=False):
+    for manifest in version.manifests.written_by(snapshot, io):
+        for entry in version.manifests.entries(manifest, io):
             if entry.snapshot_id != snapshot.snapshot_id or entry.status == ManifestEntryStatus.EXISTING:
                 continue
             file, is_new = entry.data_file, entry.status == ManifestEntryStatus.ADDED

@@ -1,23 +1,22 @@
 """One guarded commit: the schema change, the removed files and the new ones land together or not at all."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count
-from uuid import UUID, uuid4
+from uuid import uuid4
 
 import pyarrow as pa
 from pyiceberg.catalog import Catalog
 from pyiceberg.exceptions import CommitFailedException, TableAlreadyExistsError
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import _dataframe_to_data_files
 from pyiceberg.manifest import DataFile
-from pyiceberg.table import FileScanTask, Table, Transaction
+from pyiceberg.table import CreateTableTransaction, FileScanTask, StagedTable, Table, Transaction
+from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.update import (
     AssertCreate,
     AssertCurrentSchemaId,
     AssertRefSnapshotId,
     AssertTableUUID,
     TableRequirement,
+    TableUpdate,
 )
 from pyiceberg.transforms import IdentityTransform
 
@@ -27,11 +26,25 @@ from dq_assets.model.drift import drift
 from dq_assets.model.errors import DataError
 from dq_assets.model.relation import FILE_COLUMN, Relation
 from dq_assets.tables.base import Removal, Write
-from dq_assets.tables.iceberg.files import arrow_schema, as_stored, local_path
+from dq_assets.tables.iceberg.files import local_path
 from dq_assets.tables.iceberg.version import BATCH_PROPERTY, IcebergVersion, write_id
+from dq_assets.tables.iceberg.writing import write_files
 
-# Rows pass through this process in pieces of about this size.
-CHUNK_BYTES = 256 * 2**20
+
+class _Transaction(Transaction):
+    """PyIceberg copies every snapshot's metadata each time it looks at a transaction's, several times for each file."""
+
+    _known: tuple[tuple[TableUpdate, ...], TableMetadata] | None = None
+
+    @property
+    def table_metadata(self) -> TableMetadata:
+        if self._known is None or self._known[0] is not self._updates:
+            self._known = self._updates, super().table_metadata if self._updates else self._table.metadata
+        return self._known[1]
+
+
+class _Creation(_Transaction, CreateTableTransaction):
+    pass
 
 
 def unchanged(table: Table) -> tuple[TableRequirement, ...]:
@@ -44,7 +57,9 @@ def unchanged(table: Table) -> tuple[TableRequirement, ...]:
 
 
 def create(catalog: Catalog, identifier: tuple[str, ...], write: Write, engine: Engine) -> str:
-    transaction = catalog.create_table_transaction(identifier, write.schema)
+    staged = catalog.create_table_transaction(identifier, write.schema)._table
+    assert isinstance(staged, StagedTable)
+    transaction = _Creation(staged)
     if write.partitioning:
         column = write.partitioning.column_of(write.rows.project(write.schema))
         grain = write.partitioning.grain
@@ -57,7 +72,7 @@ def create(catalog: Catalog, identifier: tuple[str, ...], write: Write, engine: 
 
 
 def update(base: IcebergVersion, write: Write, engine: Engine) -> str:
-    transaction = base.table.transaction()
+    transaction = _Transaction(base.table)
     retyped = _evolve(transaction, base.schema, write.schema)
     dropped, rewritten = _affected_files(base, write.removal, engine)
     if retyped:  # Iceberg cannot change a type in place, so the rows that remain are written again
@@ -111,7 +126,7 @@ def _affected_files(
         (dropped if whole else unsure).append(task)
     if not unsure:
         return dropped, []
-    rows = base.read(unsure, with_file=True)
+    rows = removal.narrow(base.read(unsure, with_file=True))
     found = engine.run(rows.select(sql.column(FILE_COLUMN), where=removal.predicate(rows)).distinct())
     by_path = {path: task for task in unsure for path in (task.file.file_path, local_path(task.file.file_path))}
     return dropped, [by_path[path] for path in found.column(0).to_pylist()]
@@ -128,8 +143,9 @@ def _commit(
     table = transaction._table
     added: list[DataFile] = []
     try:
-        added.extend(_write_files(transaction, write.rows, write_id(write.batch_id), engine))
-        added.extend(_write_files(transaction, carried, uuid4(), engine) if carried else ())
+        write_files(transaction.table_metadata, table.io, write.rows, write_id(write.batch_id), engine, added)
+        if carried:
+            write_files(transaction.table_metadata, table.io, carried, uuid4(), engine, added)
         snapshots = transaction.update_snapshot({BATCH_PROPERTY: write.batch_id})
         with snapshots.overwrite() if removed else snapshots.fast_append() as snapshot:
             for file in removed:
@@ -151,27 +167,6 @@ def _commit(
             _delete(table.io, added)
             raise
     return str(snapshot.snapshot_id)
-
-
-def _write_files(transaction: Transaction, rows: Relation, mark: UUID, engine: Engine) -> Iterator[DataFile]:
-    metadata = transaction.table_metadata
-    schema, numbers = arrow_schema(metadata.schema()), count()
-    for chunk in _chunks(engine.stream(rows.project(schema).select())):
-        columns = chunk.rename_columns(schema.names).cast(schema).columns
-        stored = pa.table(list(map(as_stored, columns, metadata.schema().fields)), schema.names)
-        yield from _dataframe_to_data_files(metadata, stored, transaction._table.io, mark, numbers)
-
-
-def _chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
-    pending, size = [], 0
-    for batch in batches:
-        pending.append(batch)
-        size += batch.nbytes
-        if size >= CHUNK_BYTES:
-            yield pa.Table.from_batches(pending)
-            pending, size = [], 0
-    if any(batch.num_rows for batch in pending):
-        yield pa.Table.from_batches(pending)
 
 
 def _delete(io: FileIO, files: list[DataFile]) -> None:

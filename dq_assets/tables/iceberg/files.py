@@ -19,8 +19,11 @@ from pyiceberg.types import (
     NestedField,
     PrimitiveType,
     StringType,
+    TimestampNanoType,
     TimestampType,
+    TimestamptzNanoType,
     TimestamptzType,
+    TimeType,
     UUIDType,
 )
 from sqlglot import exp
@@ -38,6 +41,9 @@ from dq_assets.model.relation import (
     leaf,
 )
 from dq_assets.model.types import storable_schema
+from dq_assets.tables.base import may_overlap
+
+_OTHER_TIMES = (TimeType, TimestampNanoType, TimestamptzNanoType)
 
 
 def local_path(location: str) -> str | None:
@@ -96,8 +102,7 @@ def file_statistics(file: DataFile, field: NestedField, type_: pa.DataType) -> C
 def may_hold(file: DataFile, field: NestedField, type_: pa.DataType, low: Any, high: Any) -> bool:
     """Whether a value between the two, both included, could be in the column."""
     if not isinstance(field.field_type, StringType):
-        known = file_statistics(file, field, type_)
-        return known.min is None or bool(known.min <= high and low <= known.max)
+        return may_overlap(file_statistics(file, field, type_), low, high)
     # Bounds of text are cut short, but outward.
     least, greatest = ((bounds or {}).get(field.field_id) for bounds in (file.lower_bounds, file.upper_bounds))
     return (least is None or least <= high.encode()) and (greatest is None or low.encode() <= greatest)
@@ -111,7 +116,7 @@ def _bound(field: NestedField, encoded: bytes) -> Any:
     if isinstance(field.field_type, TimestampType | TimestamptzType):
         zone = UTC if isinstance(field.field_type, TimestamptzType) else None
         return datetime(1970, 1, 1, tzinfo=zone) + timedelta(microseconds=value)
-    return None if pa.types.is_temporal(schema_to_pyarrow(field.field_type)) else value
+    return None if isinstance(field.field_type, _OTHER_TIMES) else value
 
 
 class ManifestStatistics:
@@ -119,6 +124,7 @@ class ManifestStatistics:
         self._files, self._arrow = files, arrow
         self._fields = {field.name: field for field in schema.fields}
         self._columns: dict[str, ColumnStatistics] = {}
+        self._parts: dict[str, list[tuple[int, ColumnStatistics]]] = {}
         self.rows = sum(file.record_count for file in files)
 
     def column(self, name: str) -> ColumnStatistics:
@@ -127,8 +133,10 @@ class ManifestStatistics:
         return self._columns[name]
 
     def parts(self, name: str) -> list[tuple[int, ColumnStatistics]]:
-        field, type_ = self._fields[name], self._arrow.field(name).type
-        return [(file.record_count, file_statistics(file, field, type_)) for file in self._files]
+        if name not in self._parts:
+            field, type_ = self._fields[name], self._arrow.field(name).type
+            self._parts[name] = [(file.record_count, file_statistics(file, field, type_)) for file in self._files]
+        return self._parts[name]
 
 
 def read_files(
@@ -139,7 +147,8 @@ def read_files(
     shown = columns.append(pa.field(FILE_COLUMN, pa.string())) if with_file else columns
     with_ids = schema_to_pyarrow(schema)
     by_id = _maps_by_id(with_ids) and all(field.initial_default is None for field in schema.fields)
-    direct = {id(task): path for task in tasks if by_id and (path := _direct_path(task, table))}
+    is_mapped = bool(table.name_mapping())
+    direct = {id(task): path for task in tasks if by_id and (path := _direct_path(task, is_mapped))}
     indirect = [task for task in tasks if id(task) not in direct]
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -177,12 +186,12 @@ def _maps_by_id(fields: pa.Schema | pa.StructType) -> bool:
     )
 
 
-def _direct_path(task: FileScanTask, table: Table) -> str | None:
+def _direct_path(task: FileScanTask, is_mapped: bool) -> str | None:
     """The file's path, if an engine reading it by field id gets exactly its rows."""
     path = local_path(task.file.file_path)
     if path is None or task.delete_files or task.file.file_format != FileFormat.PARQUET:
         return None
     # Only a table with a name mapping can hold files without ids, which would read as all NULL.
-    if table.name_mapping() and not all(b"PARQUET:field_id" in (f.metadata or {}) for f in pq.read_schema(path)):
+    if is_mapped and not all(b"PARQUET:field_id" in (f.metadata or {}) for f in pq.read_schema(path)):
         return None
     return path

@@ -65,7 +65,7 @@ class IcebergHistory:
         for manifest in manifests:
             if manifest.content == ManifestContent.DATA:
                 if manifest.manifest_path not in self._manifests:
-                    entries = manifest.fetch_manifest_entry(self._io, discard_deleted=False)
+                    entries = self._now.manifests.entries(manifest, self._io)
                     self._manifests[manifest.manifest_path] = [one for one in entries if self._may_hold(one.data_file)]
                 yield from self._manifests[manifest.manifest_path]
 
@@ -84,10 +84,10 @@ class IcebergHistory:
     def _live(self, snapshot: Snapshot, schema: Schema, only: set[str] | None = None) -> list[StoredFile]:
         entries = {
             entry.data_file.file_path: entry
-            for entry in self._entries(snapshot.manifests(self._io))
+            for entry in self._entries(self._now.manifests.of(snapshot, self._io))
             if entry.status != ManifestEntryStatus.DELETED and (only is None or entry.data_file.file_path in only)
         }
-        version = IcebergVersion(self._now.name, self._now.table, snapshot)
+        version = self._now.at(snapshot)
         tasks = changes.with_deletes(version, {path: entry.data_file for path, entry in entries.items()})
         return [self._stored(task, schema, str(entries[task.file.file_path].snapshot_id)) for task in tasks]
 
@@ -117,7 +117,7 @@ class IcebergHistory:
     def removed_by(self, step: Step) -> list[StoredFile]:
         snapshot, schema = self._line[step.position], self._schemas[step.position]
         with lake_errors(self._now.name):
-            own = (one for one in snapshot.manifests(self._io) if one.added_snapshot_id in (snapshot.snapshot_id, None))
+            own = self._now.manifests.written_by(snapshot, self._io)
             removed = {
                 entry.data_file.file_path: entry.data_file
                 for entry in self._entries(own)

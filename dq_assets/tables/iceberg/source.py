@@ -24,6 +24,7 @@ from dq_assets.tables.base import TableVersion, Write
 from dq_assets.tables.iceberg import commit, listing
 from dq_assets.tables.iceberg.errors import lake_errors
 from dq_assets.tables.iceberg.files import local_path
+from dq_assets.tables.iceberg.manifests import Manifests
 from dq_assets.tables.iceberg.version import NO_SNAPSHOT, IcebergVersion
 
 # Below the table's own location, so it has the table's access rules; orphan-file removal skips it for its underscore.
@@ -38,6 +39,7 @@ class IcebergSource:
         self._server = server
         self._name, self._properties = name, properties
         self._recent: dict[str, Table] = {}
+        self._manifests = Manifests()
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -107,7 +109,7 @@ class IcebergSource:
         snapshot = loaded.current_snapshot() if version is None else loaded.snapshot_by_id(int(version))
         if snapshot is None and version not in (None, NO_SNAPSHOT):
             raise DataError(f"{table} no longer has snapshot {version}; it has expired")
-        return IcebergVersion(table, loaded, snapshot, self._server)
+        return IcebergVersion(table, loaded, snapshot, self._server, self._manifests)
 
     def _in_namespace(self, table: str) -> tuple[str, ...]:
         """The name to create a table under. A namespace that is there in another spelling is not made twice."""

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from uuid import NAMESPACE_OID, UUID, uuid5
 
 import pyarrow as pa
-from pyiceberg.expressions import AlwaysTrue, And, BooleanExpression, GreaterThanOrEqual, LessThan
+from pyiceberg.expressions import And, BooleanExpression, GreaterThanOrEqual, LessThan
 from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, Table
 from pyiceberg.table.snapshots import Operation, Snapshot
@@ -30,18 +30,18 @@ from dq_assets.model import sql
 from dq_assets.model.partition import Grain, Partitioning
 from dq_assets.model.relation import ColumnStatistics, Relation, Served, Stream, empty, leaf
 from dq_assets.model.table import TableSpec
-from dq_assets.tables.base import Changes, Load, Span
+from dq_assets.tables.base import MIN_FILES_TO_PRUNE, Changes, Load, Span
 from dq_assets.tables.file_history import FileHistory, Sought
 from dq_assets.tables.iceberg import changes
 from dq_assets.tables.iceberg.errors import lake_errors, needs_trino
 from dq_assets.tables.iceberg.files import arrow_schema, file_statistics, may_hold, read_files
+from dq_assets.tables.iceberg.manifests import Manifests
 from dq_assets.tables.iceberg.served import served
 
 BATCH_PROPERTY = "dq.batch-id"
 NO_SNAPSHOT = "0"
-# Each plan reads manifests again, so after this many the table is planned once and its files are picked by bounds.
+# Each plan goes through all manifests, so after this many the table is planned once and its files are picked by bounds.
 MAX_PLANS = 4
-MIN_FILES_TO_PRUNE = 4
 _GRAINS: dict[type, Grain] = {
     HourTransform: "hour",
     DayTransform: "day",
@@ -62,8 +62,12 @@ class IcebergVersion:
     snapshot: Snapshot | None
     # The source's engine, if it reads snapshots by itself, and so applies equality deletes.
     server: EngineChoice | None = None
+    manifests: Manifests = field(default_factory=Manifests, repr=False, compare=False)
     _plans: dict[BooleanExpression | None, list[FileScanTask]] = field(default_factory=dict, init=False, repr=False)
     _bounds: dict[str, list[ColumnStatistics]] = field(default_factory=dict, init=False, repr=False)
+
+    def at(self, snapshot: Snapshot | None) -> "IcebergVersion":
+        return IcebergVersion(self.name, self.table, snapshot, manifests=self.manifests)
 
     @property
     def version(self) -> str:
@@ -116,8 +120,7 @@ class IcebergVersion:
             if span and wanted is not None and len(self._plans) >= MAX_PLANS:
                 return self._overlapping(span)
             with lake_errors(self.name):
-                scan = self.table.scan(wanted or AlwaysTrue(), snapshot_id=self.snapshot.snapshot_id)
-                self._plans[wanted] = list(scan.plan_files())
+                self._plans[wanted] = self.manifests.plan(self.table, self.snapshot, wanted)
         return self._plans[wanted]
 
     def _overlapping(self, span: Span) -> list[FileScanTask]:
@@ -161,9 +164,10 @@ class IcebergVersion:
 
         def prune(name: str, low: Any, high: Any) -> Relation:
             stored, type_ = schema.find_field(name), self.schema.field(name).type
-            return self.read([task for task in tasks if may_hold(task.file, stored, type_, low, high)], origin)
+            near = [task for task in tasks if may_hold(task.file, stored, type_, low, high)]
+            return self.read(near, origin, with_file=with_file)
 
-        return replace(rows, prune=prune) if len(tasks) >= MIN_FILES_TO_PRUNE and not with_file else rows
+        return replace(rows, prune=prune) if len(tasks) >= MIN_FILES_TO_PRUNE else rows
 
     def _served(self, tasks: Sequence[FileScanTask], columns: pa.Schema) -> Served | None:
         if tasks is self._plans.get(None):
@@ -173,7 +177,7 @@ class IcebergVersion:
         # Files that were since removed or compacted are still in an earlier snapshot.
         wanted = set(map(changes.state, tasks))
         for snapshot in self.history()[:MAX_PLANS]:
-            holder = self if snapshot == self.snapshot else IcebergVersion(self.name, self.table, snapshot)
+            holder = self if snapshot == self.snapshot else self.at(snapshot)
             if not holder._has_equality_deletes and wanted <= set(map(changes.state, holder.tasks())):
                 return served(self, holder, tasks, columns)
         return None
@@ -223,7 +227,7 @@ class IcebergVersion:
 
     def changes_since(self, bookmark: str, table: TableSpec, engine: Engine) -> Changes:
         snapshot = self.table.snapshot_by_id(int(bookmark)) if bookmark.isdigit() else None
-        then = IcebergVersion(self.name, self.table, snapshot) if snapshot or bookmark == NO_SNAPSHOT else None
+        then = self.at(snapshot) if snapshot or bookmark == NO_SNAPSHOT else None
         unplanned = self._has_equality_deletes or (then and then._has_equality_deletes)
         if self.server and unplanned and bookmark != self.bookmark:
             return Changes(self.rows(), everything=True, note="the table has equality deletes, so all rows were judged")
@@ -239,8 +243,12 @@ class IcebergVersion:
                 found.append(Load(at, added, replaces=added == total and snapshot.sequence_number != 1))
         return found[::-1]
 
-    def commit_times(self) -> list[datetime]:
+    @cached_property
+    def _commit_times(self) -> list[datetime]:
         return [load.at for load in self.loads()]
+
+    def commit_times(self) -> list[datetime]:
+        return list(self._commit_times)
 
     def written_by(self, batch_id: str) -> Relation:
         mark = str(write_id(batch_id))

@@ -1,0 +1,120 @@
+"""Each quick way through the lake gives what the plain way gives."""
+
+import random
+from datetime import datetime, timedelta
+
+import pyarrow as pa
+import pytest
+from deltalake import write_deltalake
+from pyiceberg.expressions import AlwaysTrue, GreaterThanOrEqual
+
+from dq_assets import DataError
+from dq_assets.audit.grouped_scans import measure_in_scopes
+from dq_assets.audit.planner import Planner
+from dq_assets.model.check import TableCheck
+from dq_assets.model.partition import Partition
+from dq_assets.tables.delta.storage import Storage
+from dq_assets.tables.delta.version import DeltaVersion
+from dq_assets.tables.iceberg import writing
+from dq_assets.tables.iceberg.manifests import Manifests
+from dq_assets.workflows.session import open_session
+from tests.tables.test_iceberg import APPEND, DAILY, MERGE, T, create, rows_of
+
+START = datetime(2026, 5, 1)
+
+
+def some_rows(draw, ids, days=9):
+    return pa.table(
+        {
+            "id": pa.array(ids, pa.int64()),
+            "at": pa.array([START + timedelta(hours=draw.randrange(days * 24)) for _ in ids], pa.timestamp("us")),
+            "amount": pa.array([draw.choice([None, -1.5, 0.25, 8.0]) for _ in ids], pa.float64()),
+        }
+    )
+
+
+def facts(task):
+    file = task.file
+    return file.file_path, file.spec_id, file.partition, file.record_count, dict(file.null_value_counts)
+
+
+def test_a_plan_has_the_files_of_pyicebergs_plan(make_project):
+    draw = random.Random(1)
+    table = create(make_project(APPEND), some_rows(draw, range(5)))
+    table.update_spec().add_field("at", "day", "on").commit()
+    for first in range(10, 50, 10):
+        table.append(some_rows(draw, range(first, first + 4)))
+    table.delete(GreaterThanOrEqual("id", 42))
+    manifests = Manifests()
+    for snapshot in table.snapshots():
+        for wanted in (None, GreaterThanOrEqual("at", "2026-05-06T12:00:00"), GreaterThanOrEqual("id", 22)):
+            theirs = table.scan(wanted or AlwaysTrue(), snapshot_id=snapshot.snapshot_id).plan_files()
+            assert list(map(facts, manifests.plan(table, snapshot, wanted))) == list(map(facts, theirs))
+
+
+@pytest.mark.parametrize("chunk_bytes", [500, writing.CHUNK_BYTES])
+def test_each_row_lands_once_and_in_its_own_partition(make_project, monkeypatch, chunk_bytes):
+    monkeypatch.setattr(writing, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(writing, "_FRAME_BATCH_ROWS", 25)
+    monkeypatch.setattr(writing, "_LEAST_BATCH_ROWS", 1)
+    project, rows = make_project(DAILY + "write: append\n"), some_rows(random.Random(2), range(80))
+    project.publish(T, rows)
+    assert rows_of(project) == rows.to_pylist()
+    fifth = project.catalog.load_table(T).scan("at >= '2026-05-05T00:00:00' and at < '2026-05-06T00:00:00'")
+    assert sorted(fifth.to_arrow()["id"].to_pylist()) == [row["id"] for row in rows.to_pylist() if row["at"].day == 5]
+
+
+def test_a_write_that_fails_in_a_later_piece_leaves_no_file(make_project, monkeypatch, tmp_path):
+    monkeypatch.setattr(writing, "CHUNK_BYTES", 1)
+    monkeypatch.setattr(writing, "_FRAME_BATCH_ROWS", 2)
+    monkeypatch.setattr(writing, "_LEAST_BATCH_ROWS", 1)
+    project = make_project(APPEND)
+    create(project, pa.table({"id": [0]}, pa.schema([pa.field("id", pa.int64(), nullable=False)])))
+    before = set(tmp_path.rglob("*.parquet"))
+    with pytest.raises(DataError, match="required in the lake"):
+        project.publish(T, pa.table({"id": [1, 2, 3, 4, None, 6, 7, 8]}))
+    assert len(before) == 1 and set(tmp_path.rglob("*.parquet")) == before
+
+
+@pytest.mark.parametrize("key", [int, "a key longer than the bounds of a file {:03}".format])
+def test_a_merge_replaces_its_keys_whichever_files_hold_them(make_project, key):
+    draw, project, expected = random.Random(3), make_project(MERGE), {}
+    for turn in range(10):
+        first = turn * 10 if turn < 6 else draw.randrange(60)
+        ids = [key(number) for number in range(first, first + draw.randint(1, 10))]
+        assert project.publish(T, pa.table({"id": ids, "turn": [turn] * len(ids)})).published
+        expected |= dict.fromkeys(ids, turn)
+    assert [(row["id"], row["turn"]) for row in rows_of(project)] == sorted(expected.items())
+
+
+def test_delta_files_are_left_out_only_if_they_cannot_hold_the_keys(tmp_path):
+    for first in range(0, 50, 10):
+        ids = list(range(first, first + 10))
+        write_deltalake(tmp_path, pa.table({"id": ids, "name": [f"{n:02}" + "é" * 80 for n in ids]}), mode="append")
+    rows = DeltaVersion("items", Storage({}), str(tmp_path)).rows()
+    assert rows.near("id", 19, 20).statistics.rows == 20
+    assert rows.near("name", "19" + "é" * 80, "19" + "é" * 80).statistics.rows == 10
+    assert rows.near("id", 50, 60).statistics.rows == 0
+
+
+def test_a_grouped_scan_gives_each_partitions_own_measures(make_project):
+    checks = """
+checks:
+  - aggregate: {metric: SUM(amount), min: 0}
+  - aggregate: {metric: COUNT(DISTINCT amount), min: 0}
+    where: id % 3 = 0
+  - row_count: {min: 1}
+    where: amount > 1
+"""
+    project = make_project(f"{DAILY}write: append{checks}")
+    create(project, some_rows(random.Random(4), range(60)))
+    table, queries = project.workspace.catalogue.usable(T), []
+    days = tuple(Partition.containing(START + timedelta(days=day), "day", table.zone) for day in range(10))
+    with open_session(project.workspace, table) as session:
+        version = session.version(T)
+        subject = session.subject_in(version, version.rows(), days)
+        rules = [rule for rule in table.rules if isinstance(rule.check, TableCheck) and not rule.is_default]
+        wanted = [(one, m) for rule in rules for one in subject.scopes(rule) for m in rule.check.measures(one).values()]
+        grouped = measure_in_scopes(subject, wanted, Planner(session.engine, queries.append))
+        assert grouped == session.planner.measure(measure for _, measure in wanted)
+    assert len(grouped) >= 30 and len(queries) < 15
