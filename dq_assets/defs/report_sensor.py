@@ -1,6 +1,7 @@
 """The sensor that shows in Dagster what happened outside its runs: commits, publishes, verdicts and overrides."""
 
 import hashlib
+import time
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -14,8 +15,10 @@ from dq_assets.store.states import Finding
 from dq_assets.store.store import Records
 from dq_assets.workflows.workspace import Workspace
 
-# The daemon writes about 60 of Dagster's events a second.
-SHOWN_PER_TICK = 1000
+# The daemon writes about 60 of Dagster's events a second, and far fewer while audits share its cores.
+LEAST_SHOWN, USUALLY_SHOWN, MOST_SHOWN = 100, 300, 1000
+# What a backlog's ticks aim for, from the start of one to the start of the next.
+TICK_SECONDS = 18
 READ_PER_TICK = 2000
 LOOKED_UP_PER_TICK = 500
 
@@ -29,6 +32,15 @@ class Cursor(BaseModel):
     introduce_from: str | None = None
     # By table, the failed rules whose findings may end with no event.
     red: dict[str, list[str]] = {}
+    # If the last tick was full: how many events it allowed, and when.
+    filled: tuple[int, float] | None = None
+
+    def room(self, now: float) -> int:
+        """How many events this tick may show, going by how long Dagster took over the last one's."""
+        if self.filled is None:
+            return USUALLY_SHOWN
+        allowed, at = self.filled
+        return min(max(round(allowed * TICK_SECONDS / max(now - at, 1)), LEAST_SHOWN), MOST_SHOWN)
 
 
 def report_sensor(workspace: Workspace, loaded: Mapping[str, TableSpec]) -> dg.SensorDefinition:
@@ -42,8 +54,9 @@ def report_sensor(workspace: Workspace, loaded: Mapping[str, TableSpec]) -> dg.S
         saved = context.cursor or "0"
         cursor = Cursor(event=int(saved)) if saved.isdigit() else Cursor.model_validate_json(saved)
         with workspace.refresh().store.read() as records:
-            shown = _Tick(workspace, records, loaded, cursor).asset_events(context.instance)
-        return dg.SensorResult(asset_events=shown, cursor=cursor.model_dump_json())
+            shown = _Tick(workspace, records, loaded, cursor).asset_events(context)
+        note = f"Events shown: {len(shown)}."  # Dagster calls any tick without a run skipped
+        return dg.SensorResult(skip_reason=note, asset_events=shown, cursor=cursor.model_dump_json())
 
     return report
 
@@ -55,8 +68,10 @@ class _Tick:
         self._catalogue, self._records, self._loaded, self._cursor = workspace.catalogue, records, loaded, cursor
         self._news: dict[str, TableNews] = {}
         self._shown: list[AssetEvent] = []
+        self._began = time.time()
+        self._room = cursor.room(self._began)
 
-    def asset_events(self, instance: dg.DagsterInstance) -> list[AssetEvent]:
+    def asset_events(self, context: dg.SensorEvaluationContext) -> list[AssetEvent]:
         cursor = self._cursor
         if cursor.event > self._records.events.latest():  # the store was restored or started anew
             cursor.event = 0
@@ -65,9 +80,11 @@ class _Tick:
             cursor.introduce_from = ""
         cursor.tables = tables
         if cursor.introduce_from is not None:
-            cursor.introduce_from = self._introduce(instance, cursor.introduce_from)
+            # Dagster opens its instance on first use in each tick, which costs more than the rest of an idle one.
+            cursor.introduce_from = self._introduce(context.instance, cursor.introduce_from)
         if cursor.introduce_from is None:
             self._follow_events()
+        cursor.filled = (self._room, self._began) if self._is_full() else None
         self._conclude()
         return self._shown
 
@@ -78,7 +95,7 @@ class _Tick:
         return self._news[name]
 
     def _is_full(self) -> bool:
-        return len(self._shown) + sum(news.evaluations_due for news in self._news.values()) >= SHOWN_PER_TICK
+        return len(self._shown) + sum(news.evaluations_due for news in self._news.values()) >= self._room
 
     def _introduce(self, instance: dg.DagsterInstance, first: str) -> str | None:
         """Show the tables whose events were passed over before the reload. Returns where to go on."""

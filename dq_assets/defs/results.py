@@ -41,7 +41,7 @@ def result_definitions(
             context.log.info(f"Exported to {done.destination}.")
             yield from ((keys[table], rows) for table, rows in done.rows.items())
             if prune_is_due(workspace):
-                context.log.info(str(prune(workspace, shown_up_to=_shown_up_to(context.instance))))
+                context.log.info(str(prune(workspace, shown_up_to=shown_up_to(context.instance))))
 
     specs = [
         dg.AssetSpec(keys[table], description=text, group_name="dq_results", kinds={"iceberg"})
@@ -84,7 +84,7 @@ def result_definitions(
     return dg.Definitions(assets=[tables] if has_assets else [], jobs=[job], sensors=[results])
 
 
-def _shown_up_to(instance: dg.DagsterInstance) -> int | None:
+def shown_up_to(instance: dg.DagsterInstance) -> int | None:
     """The last event that every running report sensor has passed. Dagster keeps their cursors."""
     states = instance.all_instigator_state() if instance.schedule_storage else ()
     running = (one for one in states if one.instigator_name == "dq_report" and one.is_running)

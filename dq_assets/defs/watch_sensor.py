@@ -71,7 +71,8 @@ def watch_definitions(workspace: Workspace, domains: Collection[str] | None) -> 
         ]
         if faults and not requests and found.resume_at == (context.cursor or ""):
             raise dg.Failure("; ".join(faults))  # only now, since a failed tick loses its runs and its cursor
-        idle = None if requests else "No table has changed."
+        waiting = "".join(f" {source} is still listing its tables." for source in found.unanswered)
+        idle = None if requests else f"No table has changed.{waiting}"
         return dg.SensorResult(requests, skip_reason=idle, cursor=found.resume_at)
 
     return dg.Definitions(jobs=[job], sensors=[commits])

@@ -24,5 +24,8 @@ class Database(Protocol):
     def transaction(self, *, writes: bool) -> AbstractContextManager[sa.Connection]:
         """Readers see one moment. Writers take turns, so events are numbered in the order of their commits."""
 
+    def kept_open(self) -> AbstractContextManager[None]:
+        """Within it, this thread's transactions may share a connection."""
+
     def lock(self, name: str, wait: float) -> AbstractContextManager[None]:
         """It ends with its process, however that ends. Raises TableBusyError."""

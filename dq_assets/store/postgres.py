@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import lru_cache
 
 import sqlalchemy as sa
@@ -36,6 +36,9 @@ class PostgresDatabase:
     @property
     def _engine(self) -> sa.Engine:
         return _pooled(self._url, os.getpid())
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        return nullcontext()  # its connections are pooled
 
     @contextmanager
     def transaction(self, *, writes: bool) -> Iterator[sa.Connection]:

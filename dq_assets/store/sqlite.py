@@ -1,6 +1,8 @@
 """A store in one SQLite file, for the processes of one machine."""
 
 import hashlib
+import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +14,11 @@ from filelock import FileLock, Timeout
 
 from dq_assets.model.errors import StoreError
 from dq_assets.store.database import BUSY_SECONDS, TableBusyError
+
+
+class _Kept(threading.local):
+    # This thread's idle connections, each with the file that it opened. None if they are not being kept.
+    connections: list[tuple[sa.Connection, os.stat_result]] | None = None
 
 
 class SqliteDatabase:
@@ -27,10 +34,40 @@ class SqliteDatabase:
             )
         # From here on, a deleted file must not come back empty.
         self._engine = _engine(path, "rw")
+        self._kept = _Kept()
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """Closing the last connection copies the log into the file, which costs more than most transactions."""
+        if self._kept.connections is not None:
+            yield
+            return
+        self._kept.connections = []
+        try:
+            yield
+        finally:
+            connections, self._kept.connections = self._kept.connections, None
+            for connection, _ in connections:
+                connection.close()
+
+    @contextmanager
+    def _connection(self) -> Iterator[sa.Connection]:
+        if (spare := self._kept.connections) is None:
+            with self._engine.connect() as connection:
+                yield connection
+            return
+        now = self._path.stat()
+        connection, opened = spare.pop() if spare else (self._engine.connect(), now)
+        try:
+            if not os.path.samestat(opened, now):
+                raise StoreError(f"the store {self._path} was replaced while in use, so the gate is shut; try again")
+            yield connection
+        finally:
+            spare.append((connection, opened))
 
     @contextmanager
     def transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
-        with self._engine.begin() as connection:
+        with self._connection() as connection, connection.begin():
             # Taking the write lock first lets SQLite wait for it; an upgrade later would fail at once.
             connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
             yield connection

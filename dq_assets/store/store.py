@@ -95,6 +95,10 @@ class Store:
     def write(self) -> AbstractContextManager[Records]:
         return self._records(writes=True)
 
+    def kept_open(self) -> AbstractContextManager[None]:
+        """Makes many small transactions cheaper. Each is still committed by itself."""
+        return self._database.kept_open()
+
     @contextmanager
     def lock(self, table: str, wait: float = LOCK_SECONDS) -> Iterator[None]:
         """One writer to a table at a time. The lock ends with its process, however that ends."""

@@ -56,7 +56,7 @@ def channel_name(route: Route) -> str:
 def _deliver(workspace: Workspace, now: datetime, deadline: float | None) -> list[str]:
     with workspace.store.read() as records:
         waiting = records.outbox.undelivered()
-    teams = load_teams(workspace.rule_roots, workspace.root) or Teams()
+    teams = (load_teams(workspace.rule_roots, workspace.root) if waiting else None) or Teams()
 
     def deliver(letters: list[Letter]) -> list[tuple[Letter, str]]:
         """Each channel has its own thread, so that one that hangs delays no other."""

@@ -11,8 +11,8 @@ from dq_assets.model.errors import DataError, RuleError, SourceBusyError
 from dq_assets.model.incident import SOURCE
 from dq_assets.model.table import TableSpec
 from dq_assets.store.states import TableState
-from dq_assets.workflows.discovery import listed
 from dq_assets.workflows.failures import note_conditions
+from dq_assets.workflows.slow_listing import listed_by
 from dq_assets.workflows.workspace import Workspace
 
 # A table whose audit ended its process is not taken up again at once, in case it was the cause.
@@ -32,6 +32,8 @@ class Poll:
     due: list[Due] = field(default_factory=list)
     # Sources that could not be asked, with the cause.
     faults: dict[str, str] = field(default_factory=dict)
+    # Sources that are still listing their tables.
+    unanswered: list[str] = field(default_factory=list)
     # Each source's first table that there was no time for, as JSON; the next poll starts there.
     resume_at: str = ""
 
@@ -53,14 +55,19 @@ def poll(
     by_source: dict[str, dict[str, str]] = {source: {} for source in settings.source_names}
     for name in [table.name for table in catalogue] if only is None else map(settings.canonical, only):
         by_source[workspace.source_name(name)][name.lower()] = name
-    resume, starts = json.loads(resume_at or "{}"), {}
+    resume, starts = json.loads(resume_at or "{}"), dict[str, str]()
     for position, (source, known) in enumerate(by_source.items()):
         # A slow source gets its share of the time, and no more.
         until = deadline and time.monotonic() + (deadline - time.monotonic()) / (len(by_source) - position)
         try:
-            names = known if only is not None else {name.lower(): name for name in listed(workspace, source)} | known
+            there = [] if only is not None else listed_by(workspace, source, until and (time.monotonic() + until) / 2)
+            if there is None:
+                found.unanswered.append(source)
+                starts |= {source: resume[source]} if source in resume else {}
+                continue
+            names = {name.lower(): name for name in there} | known
             wanted = [names[key] for key in sorted(names, key=lambda key: (key < resume.get(source, ""), key))]
-            wanted = [name for name in wanted if _is_ours(catalogue.find(name), domains)]
+            wanted = [name for name in wanted if _is_ours(catalogue.tables.get(name.lower()), domains)]
             stamps = workspace.source(source).stamps(wanted, until) if wanted else {}
         except (DataError, RuleError, SourceBusyError) as error:
             found.faults[source] = str(error)
@@ -68,8 +75,8 @@ def poll(
         if left := [name.lower() for name in wanted if name not in stamps]:
             starts[source] = left[0]
         for name, stamp in stamps.items():
-            table, state = catalogue.find(name), states.get(name.lower()) or TableState(name)
-            if catalogue.problems_of(name) or (not stamp and not expected(table, state)):
+            table, state = catalogue.tables.get(name.lower()), states.get(name.lower()) or TableState(name)
+            if (catalogue.problems and catalogue.problems_of(name)) or (not stamp and not expected(table, state)):
                 continue
             if state.unfinished_since and now < state.unfinished_since + AFTER_CRASH and not retry_at_once:
                 continue
@@ -80,9 +87,11 @@ def poll(
     found.resume_at = json.dumps(starts) if starts else ""
     if only is None:
         with workspace.store.write() as records:
-            note_conditions(
-                records, catalogue, SOURCE, {f"source {name}": why for name, why in found.faults.items()}, now
-            )
+            # A source that is slow to fail has not recovered in between.
+            unknown = {f"source {name}" for name in found.unanswered}
+            faults = {one.table: one.message for name in unknown for one in records.failures.lasting(name)}
+            faults |= {f"source {name}": why for name, why in found.faults.items()}
+            note_conditions(records, catalogue, SOURCE, faults, now)
     found.due.sort(key=lambda due: _urgency(catalogue.find(due.name), states.get(due.name.lower())))
     return found
 

@@ -12,7 +12,7 @@ from dq_assets.store.database import TableBusyError
 from dq_assets.store.store import LOCK_SECONDS
 from dq_assets.workflows.commits import audit_commits
 from dq_assets.workflows.discovery import take_in
-from dq_assets.workflows.poll import Due, expected, full_stamp, poll
+from dq_assets.workflows.poll import Due, Poll, expected, full_stamp, poll
 from dq_assets.workflows.recovery import exclusive
 from dq_assets.workflows.review import review
 from dq_assets.workflows.session import Session, open_session
@@ -44,6 +44,19 @@ def watch(
     take_in(
         workspace, [due.name for due in polled.due if due.stamp and workspace.settings.includes(due.name)], progress
     )
+    wait = LOCK_SECONDS if only is not None and len(only) == 1 else BUSY_SECONDS
+    with workspace.store.kept_open():
+        return _look_at_each(workspace, polled, now, run_id, progress, wait)
+
+
+def _look_at_each(
+    workspace: Workspace,
+    polled: Poll,
+    now: datetime | None,
+    run_id: str | None,
+    progress: Callable[[str], None],
+    wait: float,
+) -> Pass:
     done = Pass(faults=polled.faults)
     for due in polled.due:
         table = workspace.catalogue.find(due.name)
@@ -52,7 +65,6 @@ def watch(
         if (source := workspace.source_name(table.name)) in done.faults:
             continue  # it is busy, and each of its tables would wait in vain
         progress(table.name)
-        wait = LOCK_SECONDS if only is not None and len(only) == 1 else BUSY_SECONDS
         try:
             with open_session(workspace, table, now) as session, exclusive(workspace, table, session.now, wait):
                 outcome = _look(session, due, run_id)
