@@ -16,6 +16,7 @@ from pathlib import Path
 
 import duckdb
 import pyarrow as pa
+from deltalake import write_deltalake
 
 import dq_assets
 
@@ -109,11 +110,34 @@ def parquet(folder: Path, size: int) -> None:
     print(f"peak memory of this process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024:,} MB")
 
 
+def delta(folder: Path, size: int) -> None:
+    project = project_with(folder, "checks:\n  - unique: id\n")
+    (folder / "dq.yaml").write_text("sources:\n  lake: {type: delta, path: ./tables}\n")
+    project.workspace.open_store(create=True)
+    for number in range(size + 1):
+        if number == size:
+            project.watch()
+        write_deltalake(folder / "tables/shop/orders", orders(number * 10_000, 10_000).to_arrow_table(), mode="append")
+    with timed(f"a watch pass over Delta commit {size + 1}"):
+        (_,) = dq_assets.Project(folder).watch()
+
+
+def duckdb_file(folder: Path, size: int) -> None:
+    project = project_with(folder, APPEND + "checks:\n  - unique: id\n")
+    (folder / "dq.yaml").write_text("sources:\n  lake: {type: duckdb, path: shop.duckdb}\n")
+    project.workspace.open_store(create=True)
+    publish(project, orders(0, size))
+    with timed(f"10,000 rows into a DuckDB file of {size:,}"):
+        publish(project, orders(size, 10_000))
+
+
 SCENARIOS: dict[str, tuple[Callable[[Path, int], None], int]] = {
     "parquet": (parquet, 6_000_000),
     "snapshots": (snapshots, 100),
     "partitions": (partitions, 36),
     "hours": (hours, 72),
+    "delta": (delta, 36),
+    "duckdb": (duckdb_file, 1_000_000),
     "merge": (merge, 1_000_000),
     "quarantine": (quarantine, 1_000_000),
 }

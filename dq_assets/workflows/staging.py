@@ -82,7 +82,8 @@ class Staged:
         remaining, span = self._remaining(partitions), self.session.span(partitions)
         if remaining is None:
             return None
-        return self.rows.filter(span.contains(self.rows) if span else None).union(remaining)
+        new = self.rows.filter(span.contains(self.rows) if span else None)
+        return new if span and remaining.statistics and not remaining.statistics.rows else new.union(remaining)
 
     def subject(self) -> Subject:
         replaced = None

@@ -15,6 +15,7 @@ from dq_assets.model.check import TableCheck
 from dq_assets.model.partition import Partition
 from dq_assets.tables.delta.storage import Storage
 from dq_assets.tables.delta.version import DeltaVersion
+from dq_assets.tables.duckdb_file import version as file_version
 from dq_assets.tables.iceberg import writing
 from dq_assets.tables.iceberg.manifests import Manifests
 from dq_assets.workflows.session import open_session
@@ -85,6 +86,21 @@ def test_a_merge_replaces_its_keys_whichever_files_hold_them(make_project, key):
         assert project.publish(T, pa.table({"id": ids, "turn": [turn] * len(ids)})).published
         expected |= dict.fromkeys(ids, turn)
     assert [(row["id"], row["turn"]) for row in rows_of(project)] == sorted(expected.items())
+
+
+def test_a_duckdb_file_gives_up_every_row_in_a_range_of_keys(make_project, monkeypatch, tmp_path):
+    monkeypatch.setattr(file_version, "MIN_ROWS_TO_PRUNE", 1)
+    (tmp_path / "dq.yaml").write_text("sources:\n  lake: {type: duckdb, path: shop.duckdb}\n")
+    project = make_project(APPEND + "tier: 1\nchecks:\n  - unique: id\n    id: key\n")
+    project.workspace.open_store(create=True)
+    assert project.publish(T, pa.table({"id": [10, 20, 30], "turn": [0] * 3})).published
+    assert project.publish(T, pa.table({"id": [11, 19], "turn": [1] * 2})).published
+    held = project.publish(T, pa.table({"id": [20, 25, 30], "turn": [2] * 3}))
+    assert next(result.failing_rows for result in held.report if result.id == "key") == 2
+    project = make_project(MERGE)
+    assert project.publish(T, pa.table({"id": [11, 20], "turn": [3] * 2})).published
+    merged = sorted((row["id"], row["turn"]) for row in project.read(T).to_pylist())
+    assert merged == [(10, 0), (11, 3), (19, 1), (20, 3), (30, 0)]
 
 
 def test_delta_files_are_left_out_only_if_they_cannot_hold_the_keys(tmp_path):

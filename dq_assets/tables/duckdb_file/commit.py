@@ -40,7 +40,7 @@ class Staged:
 def stage(write: Write, base: TableVersion | None, engine: Engine, folder: Path) -> Staged:
     matched = None
     if base and write.removal and write.removal.matching:
-        matched = _spooled(base.rows().filter(write.removal.predicate(base.rows())), engine, folder / "matched")
+        matched = _spooled(write.removal.removed(base.rows()), engine, folder / "matched")
     return Staged(_spooled(write.rows.project(write.schema), engine, folder / "new"), matched)
 
 

@@ -1,7 +1,9 @@
 """A table as it was when it was opened. Rows are copied out on first use, and only if they are still the same."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
 
 import pyarrow as pa
 from sqlglot import exp
@@ -10,7 +12,7 @@ from dq_assets.engines.duckdb import STREAM_ROWS
 from dq_assets.model import sql
 from dq_assets.model.errors import TableMovedError, VersionGoneError
 from dq_assets.model.partition import WHOLE, Partition
-from dq_assets.model.relation import ColumnStatistics, Relation, Stream, leaf
+from dq_assets.model.relation import ColumnStatistics, Relation, Stream, has_exact_bounds, leaf
 from dq_assets.tables.base import Span
 from dq_assets.tables.by_content import ContentVersion
 from dq_assets.tables.duckdb_file import commit
@@ -19,6 +21,7 @@ from dq_assets.tables.duckdb_file.database import Connection, Database
 
 # Each copy takes the file's lock again, so after this many the table is copied once, whole.
 MAX_COPIES = 4
+MIN_ROWS_TO_PRUNE = 100_000
 
 
 def no_history(what: str) -> VersionGoneError:
@@ -49,7 +52,9 @@ class FileVersion(ContentVersion):
     def rows(self, span: Span | None = None) -> Relation:
         if span is None:
             if None not in self._copies:
-                self._copies[None] = self._copy(self.content.rows(), self.content.total, self._origin)
+                whole = self._copy(self.content.rows(), self.content.total, self._origin)
+                is_large = self.content.total.rows >= MIN_ROWS_TO_PRUNE and not self.content.entry.is_view
+                self._copies[None] = replace(whole, prune=cache(self._near)) if is_large else whole
             return self._copies[None]
         key, inside = tuple(span.partitions), span.contains(self.content.rows())
         if key not in self._copies:
@@ -61,14 +66,24 @@ class FileVersion(ContentVersion):
             self._copies[key] = self._copy(self.content.rows().filter(inside), expected, origin)
         return self._copies[key]
 
-    def _copy(self, rows: Relation, expected: Digest, origin: exp.Expr) -> Relation:
-        def batches() -> Iterator[pa.RecordBatch]:
-            with self.database.connect(self.name) as connection:
-                self._require(connection, rows, expected)
-                for batch in ask(connection, rows.select()).to_arrow_reader(STREAM_ROWS):
-                    yield batch.cast(self.schema)
+    def _near(self, name: str, low: Any, high: Any) -> Relation:
+        """Only the rows in a range of keys are copied out."""
+        rows = self.content.rows()
+        column = rows.column(name)
+        if not has_exact_bounds(column.type):  # the file may order text by a collation of its own
+            return self.rows()
+        ends = (sql.compare(column.sql, op, sql.literal(end)) for op, end in ((exp.GTE, low), (exp.LTE, high)))
+        batches = partial(self._batches, rows, self.content.total, sql.all_of(*ends))
+        return Relation(self.name, leaf(Stream(self._origin, self.schema, batches)), self.schema)
 
-        stream = Stream(origin, self.schema, batches if expected.rows else tuple)
+    def _batches(self, rows: Relation, expected: Digest, where: exp.Expr | None = None) -> Iterator[pa.RecordBatch]:
+        with self.database.connect(self.name) as connection:
+            self._require(connection, rows, expected)
+            for batch in ask(connection, rows.select(where=where)).to_arrow_reader(STREAM_ROWS):
+                yield batch.cast(self.schema)
+
+    def _copy(self, rows: Relation, expected: Digest, origin: exp.Expr) -> Relation:
+        stream = Stream(origin, self.schema, partial(self._batches, rows, expected) if expected.rows else tuple)
         return Relation(self.name, leaf(stream), self.schema, _RowCount(expected.rows))
 
     def _begin(
