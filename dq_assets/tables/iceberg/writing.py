@@ -14,7 +14,9 @@ from pyiceberg.table.metadata import TableMetadata
 from sqlglot import exp
 
 from dq_assets.engines.base import Engine
+from dq_assets.model import sql
 from dq_assets.model.relation import Derived, Frame, Relation, attachment
+from dq_assets.model.types import sql_type
 from dq_assets.tables.iceberg.files import arrow_schema, as_stored
 
 # Rows pass through this process in pieces of about this size, of which this many are in memory at once.
@@ -23,6 +25,7 @@ CHUNK_BYTES, CHUNKS_AT_ONCE = 256 * 2**20, 2
 _FRAME_BATCH_ROWS, _LEAST_BATCH_ROWS = 131_072, 10_000
 # PyIceberg goes through all the rows that it is given once for each of their partitions.
 _FEW_PARTITIONS = 4
+_BARE_SELECT = {"expressions", "from_"}
 
 
 def write_files(
@@ -59,19 +62,30 @@ def _batches(rows: Relation, schema: pa.Schema, engine: Engine) -> Iterable[pa.R
 
 
 def _is_plain(given: pa.Field, stored: pa.Field) -> bool:
-    return bool(given.type == stored.type and not pa.types.is_nested(stored.type))
+    type_ = pa.string() if given.type == pa.large_string() else given.type
+    return bool(type_ == stored.type and not pa.types.is_nested(type_))
 
 
 def _frame_of(tree: exp.Expr) -> pa.Table | None:
+    """The frame whose rows and values these are, unchanged."""
     source = attachment(tree)
     if isinstance(source, Frame):
         return source.table
     if isinstance(source, Derived):
         return _frame_of(source.query)
-    is_whole = isinstance(tree, exp.Select) and tree.expressions == [exp.Star()]
-    if is_whole and {name for name, value in tree.args.items() if value} == {"expressions", "from_"}:
-        return _frame_of(tree.args["from_"].this)
+    if isinstance(tree, exp.Subquery):
+        return _frame_of(tree.this)
+    if not isinstance(tree, exp.Select) or {name for name, part in tree.args.items() if part} != _BARE_SELECT:
+        return None
+    frame = _frame_of(tree.args["from_"].this)
+    if frame is None or tree.expressions in ([exp.Star()], list(map(_as_conformed, frame.schema))):
+        return frame
     return None
+
+
+def _as_conformed(field: pa.Field) -> exp.Expr:
+    value = sql.column(field.name)
+    return sql.named(sql.cast(value, sql_type(pa.string())), field.name) if field.type == pa.large_string() else value
 
 
 def _chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
