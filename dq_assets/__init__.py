@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dq_assets.model.collector import collector_paused
 from dq_assets.model.errors import BlockedError, DataError, DqError, RuleError
 
 if TYPE_CHECKING:
@@ -40,4 +41,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'dq_assets' has no attribute {name!r}")
-    return getattr(import_module(f"dq_assets.{_HOMES[name]}"), name)
+    with collector_paused():
+        return getattr(import_module(f"dq_assets.{_HOMES[name]}"), name)

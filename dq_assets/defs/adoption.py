@@ -12,13 +12,10 @@ from dq_assets.catalogue.discovery import DISCOVERED_FILE
 from dq_assets.defs.builders import Builder
 from dq_assets.defs.user_assets import UserAsset, asset_of
 from dq_assets.model.discovered import AssetFacts, Discovered
-from dq_assets.model.errors import Place, Problem, RuleError, suggestion
+from dq_assets.model.errors import MOST_HINTS, Place, Problem, RuleError, suggestion
 from dq_assets.model.table import TableSpec
 from dq_assets.model.values import table_name
 from dq_assets.workflows.workspace import Workspace
-
-# A hint compares a name with every other, which for a whole estate of unknown names would take minutes.
-_MOST_HINTS = 20
 
 
 def tables_of(workspace: Workspace, assets: Iterable[UserAsset]) -> dict[str, UserAsset]:
@@ -118,7 +115,7 @@ def require_known(tables: Mapping[str, TableSpec], built: Collection[str], by_ta
             message = f"{table.name} is built here, and is also your asset {asset.name}; keep one of the two"
             problems.append(Problem(table.place, message))
         elif not (key in built or asset or table.is_discovered):
-            hint = _likely_asset(table, tables, by_table) if len(problems) < _MOST_HINTS else "check its name."
+            hint = _likely_asset(table, tables, by_table) if len(problems) < MOST_HINTS else "check its name."
             message = f'"{table.name}" is not the table of any asset; {hint} If no asset writes it, run dq discover.'
             problems.append(Problem(table.place, message))
     if problems:

@@ -78,7 +78,7 @@ class Check(Strict, ABC):
         return (one,) if one else tuple(getattr(self, "columns", None) or ())
 
     def user_sql(self) -> list[UserSql]:
-        return [value for _, value in self if isinstance(value, UserSql)]
+        return [value for value in vars(self).values() if isinstance(value, UserSql)]
 
     def as_text(self) -> str:
         """Every option, spelt the same way in every process."""
@@ -86,7 +86,7 @@ class Check(Strict, ABC):
 
     def identity(self) -> list[str]:
         """What, besides its columns, tells it from another rule of its kind. Never a threshold."""
-        return [written.tree.sql("duckdb", normalize=True) for written in self.user_sql()]
+        return [written.normalized for written in self.user_sql()]
 
     def tables(self) -> list[str]:
         """The other tables that it reads."""

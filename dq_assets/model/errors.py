@@ -77,6 +77,10 @@ class TableMovedError(SourceBusyError, CommitConflictError):
     """A table that keeps no history changed between being opened and being read."""
 
 
+# A suggestion compares a name with every other, which for a whole estate of unknown names would take minutes.
+MOST_HINTS = 20
+
+
 def suggestion(word: str, known: Iterable[str], most_listed: int = 40) -> str:
     """The end of a message about an unknown name: the likely one, or the choices."""
     by_folded = {name.lower(): name for name in known}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from dq_assets.audit.stateless import check_table
 from dq_assets.catalogue import lint as files
 from dq_assets.catalogue.lint import Finding, Mentions, written_rules
 from dq_assets.catalogue.teams import load_teams
-from dq_assets.model.errors import DataError, Place, RuleError, suggestion
+from dq_assets.model.errors import MOST_HINTS, DataError, Place, RuleError, suggestion
 from dq_assets.model.relation import Relation
 from dq_assets.model.result import Status
 from dq_assets.model.table import Rule, TableSpec
@@ -71,6 +72,7 @@ class _Linter:
         self.mentions = Mentions(selection.project)
         self._notes = [] if self._catalogue.tables else ["anything: no file describes a table"]
         self._without_columns: dict[str, None] = {}
+        self._hints = count()
 
     def not_checked(self) -> list[str]:
         notes = [*self._notes, *self._known.unreached()]
@@ -101,13 +103,18 @@ class _Linter:
         for name, start in read:
             if self._catalogue.find(name) is None and self._known.rows(name) is None:
                 place = self.mentions.find(name, start)
-                hint = suggestion(name, [other.name for other in self._catalogue], most_listed=5).removesuffix("?")
+                hint = self._hint(name)
                 if self._known.lake_might_have(name):
                     message = f'no rule file describes "{name}", and the lake was not asked; check the name ({hint})'
                     yield Finding(place, "warning", "unknown-table", message)
                 else:
                     message = f'unknown table "{name}" ({hint}); correct it, or add a file with "table: {name}"'
                     yield Finding(place, "error", "unknown-table", message)
+
+    def _hint(self, unknown: str) -> str:
+        if next(self._hints) >= MOST_HINTS:
+            return "one of many that are unknown"
+        return suggestion(unknown, [table.name for table in self._catalogue], most_listed=5).removesuffix("?")
 
     def _rows(self, name: str) -> Relation | None:
         rows = self._known.rows(name)
