@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from dq_assets.audit import bitmaps, hashes
+from dq_assets.audit import bit_words, bitmaps, hashes
 from dq_assets.engines.base import Engine
 from dq_assets.model import keys, sql
 from dq_assets.model.measure import SAMPLE_ROWS, Aggregate, ContainedKey, UniqueKey
-from dq_assets.model.relation import Column, Relation, has_exact_bounds
+from dq_assets.model.relation import Column, Relation, has_exact_bounds, inputs
 from dq_assets.model.types import is_text
 
 Measurer = Callable[[list[Aggregate]], dict[Any, Any]]
@@ -28,10 +28,41 @@ class Shortcut:
 def shortcut(claim: UniqueKey | ContainedKey, engine: Engine, measure: Measurer) -> Shortcut | None:
     near = _narrowed(claim, measure)
     if bitmaps.proves(near, engine):
-        return Shortcut("keys settled by a bitmap", exp.Boolean(this=isinstance(claim, ContainedKey)))
+        return _proven(claim)
     if isinstance(claim, UniqueKey) and hashes.applies(claim):
         return _by_hashes(claim, engine)
+    return _in_fewer_files(claim, near)
+
+
+def cluster_shortcut(
+    claim: UniqueKey | ContainedKey, run: Callable[[exp.Expr], pa.Table], measure: Measurer
+) -> Shortcut | None:
+    """In SQL that every engine has. No row comes to this machine, and no table is made."""
+    other = claim.peers if isinstance(claim, UniqueKey) else claim.parent
+    # A server picks files by itself, and a long list of them would not fit in its query.
+    near = claim if any(source.served for source in inputs(other.tree)) else _narrowed(claim, measure)
+    if bit_words.proves(near, run):
+        return _proven(claim)
+    # A NaN both repeats and is missing, so its row would count twice.
+    if isinstance(claim, UniqueKey) and claim.is_self_contained and not any(part.is_float for part in claim.key):
+        return _by_groups(claim, run)
+    return _in_fewer_files(claim, near)
+
+
+def _proven(claim: UniqueKey | ContainedKey) -> Shortcut:
+    return Shortcut("keys settled by a bitmap", exp.Boolean(this=isinstance(claim, ContainedKey)))
+
+
+def _in_fewer_files(claim: UniqueKey | ContainedKey, near: UniqueKey | ContainedKey) -> Shortcut | None:
     return None if near is claim else Shortcut("keys looked up only in the files of their range", near.lookup())
+
+
+def _by_groups(claim: UniqueKey, run: Callable[[exp.Expr], pa.Table]) -> Shortcut:
+    """The groups' sizes give the count, so only a sample needs the join back to the rows."""
+    sizes = keys.repeats(claim.key, claim.rows, keys.complete(claim.key)).select(sql.named(sql.count(), "_rows"))
+    total = run(sql.select(exp.Sum(this=sql.column("_rows")), source=sql.subquery(sizes, "repeats")))
+    repeating = int(total.column(0)[0].as_py() or 0)
+    return Shortcut("repeats counted by one group-by", claim.lookup() if repeating else exp.false(), repeating)
 
 
 def _by_hashes(claim: UniqueKey, engine: Engine) -> Shortcut:

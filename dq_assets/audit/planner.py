@@ -9,12 +9,12 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dq_assets.audit import statistics, text_scans
-from dq_assets.audit.lookups import Shortcut, shortcut
+from dq_assets.audit.lookups import Shortcut, cluster_shortcut, shortcut
 from dq_assets.engines.base import Engine
 from dq_assets.engines.duckdb import DuckDBEngine
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
-from dq_assets.model.measure import Aggregate, Count, Measure, Rows
+from dq_assets.model.measure import Aggregate, ContainedKey, Count, Measure, Rows, UniqueKey
 from dq_assets.model.relation import Input, ParquetFiles, Relation, as_written, attachment, calls_python, inputs
 
 MANY_FILES, SMALL_FILE_ROWS, GATHERED_COLUMNS = 100, 2_000, 40
@@ -64,7 +64,10 @@ class Planner:
                 # Python rules share a scan of their own, which an engine may have to run elsewhere.
                 scans[plain.rows, plain if value.find(exp.Select) else calls_python(value)][plain] = value
         for (rows, _), shared in scans.items():
-            values |= self._scan_embedded(rows, shared) if self._is_embedded(rows) else self._scan(rows, shared)
+            if self._is_embedded(rows):
+                values |= self._scan_embedded(rows, shared)
+            else:
+                values |= self._scan(rows, {one: text_scans.bytes_first(value) for one, value in shared.items()})
         return {
             measure: self._whole(measure, values[measure if measure in values else simpler[measure]])
             for measure in wanted
@@ -77,7 +80,7 @@ class Planner:
         return found
 
     def _is_embedded(self, rows: Relation) -> bool:
-        """The shortcuts are DuckDB's. On a cluster, one shared scan is what counts."""
+        """Further scans can pay on DuckDB. On a cluster, one shared scan is what counts."""
         return isinstance(self.engine, DuckDBEngine) and self._engine_for(rows.tree) is self.engine
 
     def _gather_small_files(self, wanted: list[Measure]) -> None:
@@ -107,11 +110,11 @@ class Planner:
             self._explain("-- " + " ".join(told.split()))
 
     def _without_claim(self, measure: Count | Aggregate) -> Count | Aggregate:
-        if not (isinstance(measure, Count) and measure.claim and isinstance(self.engine, DuckDBEngine)):
+        if not (isinstance(measure, Count) and measure.claim):
             return measure
         if measure not in self._shortcuts:
             with suppress(DataError):  # the plain plan will meet the same fault and report it
-                if found := shortcut(measure.claim, self.engine, self.measure):
+                if found := self._shortcut(measure.claim):
                     self._shortcuts[measure] = found
                     self._tell(found.how, measure)
         if (found := self._shortcuts.get(measure)) is None:
@@ -119,6 +122,11 @@ class Planner:
         return Count(
             measure.rows, _with_lookup(measure.predicate, exp.false() if found.repeating_rows else found.lookup)
         )
+
+    def _shortcut(self, claim: UniqueKey | ContainedKey) -> Shortcut | None:
+        if isinstance(self.engine, DuckDBEngine):
+            return shortcut(claim, self.engine, self.measure)
+        return cluster_shortcut(claim, self._run, self.measure)
 
     def _whole(self, measure: Measure, value: Any) -> Any:
         found = self._shortcuts.get(measure)

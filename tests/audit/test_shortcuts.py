@@ -1,7 +1,7 @@
 """Every shortcut gives what the plain SQL plan gives. Here they apply to tables of any size."""
 
 import math
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
@@ -84,6 +84,13 @@ def eager(hash_values=None, max_repeating=1):
         yield
 
 
+@contextmanager
+def as_on_a_cluster():
+    with eager(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(planner, "DuckDBEngine", type("NoEngine", (), {}))
+        yield
+
+
 def found(report):
     return [
         (one.id, one.status, one.observed, one.failing_rows, one.checked_rows, len(one.sample))
@@ -110,6 +117,8 @@ def test_on_files(tmp_path_factory, parts, parents, option, with_statistics, has
         expected = found(dq_assets.check(folder / "t.yaml", data))
     with eager(hash_values, max_repeating):
         assert found(dq_assets.check(folder / "t.yaml", data)) == expected
+    with as_on_a_cluster():
+        assert found(dq_assets.check(folder / "t.yaml", data)) == expected
 
 
 def one(n, s):
@@ -123,7 +132,7 @@ def one(n, s):
 def test_on_new_rows_of_a_lake_table(tmp_path_factory, parts, new, option, with_deletes, metrics):
     """Each key is looked up among the table's older files, once as a publish and once as another writer's commit."""
     reports, rows = [], pa.Table.from_pylist(new, SCHEMA)
-    for plan in (plain, eager):
+    for plan in (plain, eager, as_on_a_cluster):
         root = tmp_path_factory.mktemp("lake")
         (root / "rules").mkdir()
         (root / "rules" / "t.yaml").write_text(rule_file(KEYS + VALUES[:4], option))
@@ -140,7 +149,7 @@ def test_on_new_rows_of_a_lake_table(tmp_path_factory, parts, new, option, with_
             published = project.publish("x.t", rows, now=now).report
             project.catalog.load_table("x.t").append(rows)
             reports.append([found(published), *map(found, project.watch(now, ["x.t"]))])
-    assert reports[0] == reports[1]
+    assert reports[0] == reports[1] == reports[2]
 
 
 def test_each_shortcut_is_taken(tmp_path):
@@ -158,6 +167,33 @@ def test_each_shortcut_is_taken(tmp_path):
         dq_assets.check(tmp_path / "t.yaml", {"x.t": write_files(tmp_path / "t", parts)}, explain=told.append)
     for sign in ("file statistics", "a bitmap", "by their hashes", "where their hashes repeat", "_dq_rows", "STRLEN"):
         assert sign in "\n".join(told)
+
+
+@pytest.mark.parametrize("first", [-(2**63), -70, 2**63 - 200])
+def test_dense_keys_on_a_cluster(tmp_path, first):
+    compare_dense_keys(tmp_path, first, "duckdb", as_on_a_cluster)
+
+
+def compare_dense_keys(folder, first, engine, plan=nullcontext):
+    """Keys that fill several words. Those that hold cost one query each, and no join."""
+    numbers = list(range(first, first + 200))
+    tables = {
+        "x.t": {"n": numbers, "m": [*numbers[:-1], numbers[62]], "k": [0] * 199 + [1], "s": list(map(str, numbers))},
+        "x.p": {"n": [*numbers, None, 2**63 - 1, -(2**63)], "gappy": [*numbers[:63], *numbers[64:], *[None] * 4]},
+    }
+    for name, columns in tables.items():
+        pq.write_table(pa.table(columns), folder / f"{name}.parquet")
+    holding = ["unique: n", "unique: [m, k]", "unique: s", "references: {column: n, table: x.p}"]
+    broken = ["unique: m", "references: {column: n, table: x.p, to: gappy}"]
+    for checks, failing in ((broken, [2, 1]), (holding, [0] * 4)):
+        (folder / "t.yaml").write_text(rule_file(checks, "").removesuffix(GREATEST))
+        data, told = {name: folder / f"{name}.parquet" for name in tables}, []
+        with plan():
+            report = dq_assets.check(folder / "t.yaml", data, engine=engine, explain=told.append)
+        assert [(result.failing_rows, len(result.sample)) for result in report] == [(n, n) for n in failing]
+    queries = [text for text in told if not text.startswith("--")]
+    assert ["BIT_OR" in query for query in queries] == [True, True, False, True]
+    assert not any("EXISTS" in query for query in queries)
 
 
 def test_a_key_that_grows_with_time_is_looked_up_in_the_newest_files_only(make_project, monkeypatch):

@@ -16,14 +16,16 @@ from pyspark.sql import SparkSession, functions
 import dq_assets
 from dq_assets.engines import open_engine
 from dq_assets.engines.base import EngineChoice
+from dq_assets.engines.spark import parquet
 from dq_assets.engines.spark.engine import SparkEngine
 from dq_assets.model import sql
 from dq_assets.model.errors import EngineError
 from dq_assets.model.partition import Partitioning
 from dq_assets.model.user_sql import parse_sql
-from dq_assets.tables.frames import open_frame
+from dq_assets.tables.frames import open_frame, open_spark_frame
 from dq_assets.tables.registry import local_lake
 from tests.audit.test_planner import awkward_cases, compare_with_plain_reading
+from tests.audit.test_shortcuts import compare_dense_keys
 from tests.defs.runs import Location
 from tests.frames import DAY1, DAY2, PAYMENTS, REVENUE, frame, payments, seen
 from tests.lake import create, delete_positions
@@ -81,6 +83,11 @@ def test_case(case, as_files, tmp_path):
 @given(awkward_cases.filter(lambda case: len(case[0]) > 3))
 def test_results_equal_a_plain_reading(tmp_path_factory, case):
     compare_with_plain_reading(case, tmp_path_factory.mktemp("data"), "spark")
+
+
+@pytest.mark.parametrize("first", [-(2**63), 2**63 - 200])
+def test_dense_keys(tmp_path, first):
+    compare_dense_keys(tmp_path, first, "spark")
 
 
 TRAPS = """
@@ -163,6 +170,14 @@ def test_files_are_read_whatever_their_names(check, tmp_path, name):
         path.write_text("a\n1\n7\n" if name.endswith("csv") else '{"a": 1}\n{"a": 7}\n')
     (result,) = check(path, "expression: a < 5")
     assert (result.failing_rows, result.checked_rows) == (1, 2), result.message
+
+
+@pytest.mark.parametrize("type_", [pa.string_view(), pa.large_string(), pa.dictionary(pa.int8(), pa.string())])
+def test_text_is_read_in_place_however_arrow_held_it(check, tmp_path, monkeypatch, type_):
+    monkeypatch.delattr(SparkEngine, "_converted")
+    pq.write_table(pa.table({"s": pa.array(["éé", "abc", None], type_)}), tmp_path / "t.parquet")
+    [result] = check(tmp_path / "t.parquet", "length: {column: s, max: 2}")
+    assert (result.failing_rows, result.checked_rows) == (1, 2)
 
 
 def test_twenty_rules_are_one_job(spark, check, tmp_path):
@@ -251,6 +266,31 @@ def test_a_frame_is_evaluated_once(spark, make_project):
     assert len(seen(project, "a.t")) == outcome.batch.published_rows
     assert max(seen(project, "a.t")) < 500
     assert set(seen(project, "a.t", "at")) == {moment}
+
+
+@pytest.mark.parametrize(
+    ("read", "numbers", "writes"),
+    [
+        (lambda reader, folder: reader.parquet(folder), [1, 2, 3], 0),
+        (lambda reader, folder: reader.parquet(folder).where("n > 1"), [2, 3], 1),
+        (lambda reader, folder: reader.parquet(folder, folder), None, 1),
+        (lambda reader, folder: reader.parquet(folder, pathGlobFilter="b*"), [3], 1),
+        (lambda reader, folder: reader.schema("n BIGINT, absent INT").parquet(folder), [1, 2, 3], 1),
+    ],
+)
+def test_a_frame_is_written_at_most_once_and_outlives_its_files(spark, tmp_path, monkeypatch, read, numbers, writes):
+    folder = tmp_path / "a b%20+"
+    folder.mkdir()
+    for name, part in {"a": [1, 2], "b": [3]}.items():
+        pq.write_table(pa.table({"n": part}), folder / f"{name}.parquet")
+    given, written, write = read(spark.read, str(folder)), [], parquet.write
+    numbers = numbers or sorted(row.n for row in given.collect())
+    monkeypatch.setattr(parquet, "write", lambda *arguments: written.append(write(*arguments)))
+    with open_engine("spark") as engine:
+        rows = open_spark_frame("t", given, engine)
+        pq.write_table(pa.table({"n": [9]}), folder / "b.parquet")
+        found = engine.run(rows.select())
+    assert (sorted(found["n"].to_pylist()), found.column_names, len(written)) == (numbers, given.columns, writes)
 
 
 def test_a_column_of_bare_nulls_takes_the_tables_type(spark, make_project):

@@ -27,6 +27,7 @@ from dq_assets.model.user_sql import parse_sql
 from dq_assets.tables.frames import open_frame
 from tests import test_cases
 from tests.audit.test_planner import awkward_cases, compare_with_plain_reading
+from tests.audit.test_shortcuts import compare_dense_keys
 from tests.frames import DAY1, DAY2, PAYMENTS, REVENUE, frame, payments, seen, values
 from tests.lake import create, delete_positions
 from tests.on_postgres import database_for
@@ -98,6 +99,12 @@ def test_results_equal_a_plain_reading(server, tmp_path_factory, case):
     folder = tmp_path_factory.mktemp("data")
     (folder / "dq.yaml").write_text(json.dumps({"sources": {"lake": {"trino": server.options}}}))
     compare_with_plain_reading(case, folder, "trino")
+
+
+@pytest.mark.parametrize("first", [-(2**63), 2**63 - 200])
+def test_dense_keys(server, tmp_path, first):
+    (tmp_path / "dq.yaml").write_text(json.dumps({"sources": {"lake": {"trino": server.options}}}))
+    compare_dense_keys(tmp_path, first, "trino")
 
 
 TRAPS = """

@@ -16,7 +16,7 @@ from tests.services.postgres import USER, postgres_server
 
 HOME = Path(__file__).parents[2] / ".tools" / "trino" / "opt" / "trino-server"
 JAVA = [
-    *("java", "-Xmx2G", "-XX:+UseG1GC", "-XX:TieredStopAtLevel=1", "-Djdk.attach.allowAttachSelf=true"),
+    *("java", "-XX:+UseG1GC", "-Djdk.attach.allowAttachSelf=true"),
     *("-Dfile.encoding=UTF-8", "-Duser.timezone=UTC", "-Djava.net.preferIPv4Stack=true"),
     *("-Dcom.amazonaws.sdk.disableEc2Metadata=true", "-Daws.disableEc2Metadata=true"),
 ]
@@ -95,8 +95,11 @@ def _configure(folder, port, secure_port, postgres_port):
 
 
 @contextmanager
-def trino_server(folder):
-    """DQ_TEST_TRINO, as "PORT CATALOG_URI WAREHOUSE", names one that is running already."""
+def trino_server(folder, optimized=False):
+    """DQ_TEST_TRINO, as "PORT CATALOG_URI WAREHOUSE", names one that is running already.
+
+    An optimized one starts more slowly, and scans as fast as in production.
+    """
     if running := os.environ.get("DQ_TEST_TRINO"):
         port, *catalog = running.split()
         yield Trino(int(port), *catalog)
@@ -107,7 +110,8 @@ def trino_server(folder):
         SqlCatalog("lake", uri=postgres.url(), warehouse=warehouse)  # Trino does not create the catalog's tables
         secure = _secure(folder)
         _configure(folder, port, secure["url"].rpartition(":")[2], postgres.port)
-        command = [*JAVA, "-Dconfig=etc/config.properties", "-cp", f"{HOME}/lib/*", "io.trino.server.TrinoServer"]
+        java = [*JAVA, "-Xmx4G"] if optimized else [*JAVA, "-Xmx2G", "-XX:TieredStopAtLevel=1"]
+        command = [*java, "-Dconfig=etc/config.properties", "-cp", f"{HOME}/lib/*", "io.trino.server.TrinoServer"]
         with subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process:
             try:
                 deadline = time.monotonic() + 180

@@ -186,6 +186,7 @@ _FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "list_distinct": lambda values: call("array_distinct", call("array_compact", values)),
     "list_sort": lambda values: call("array_sort", values),
     "microsecond": lambda moment: exp.Paren(this=_times(_seconds(moment), literal(1_000_000))),
+    "strlen": lambda text: call("octet_length", text),
     "to_microseconds": lambda count: _times(count, call("make_dt_interval", *map(literal, (0, 0, 0, 1e-6)))),
     "to_minutes": lambda count: call("make_dt_interval", literal(0), literal(0), count),
 }

@@ -20,7 +20,7 @@ from sqlglot.errors import UnsupportedError
 
 from dq_assets.engines.duckdb import STREAM_ROWS, DuckDBEngine
 from dq_assets.engines.footers import FooterStatistics
-from dq_assets.engines.spark import parquet
+from dq_assets.engines.spark import bare_scans, parquet
 from dq_assets.engines.spark.dialect import to_spark
 from dq_assets.engines.spark.errors import SparkLostError, engine_error, first_line
 from dq_assets.engines.spark.functions import register
@@ -58,6 +58,7 @@ class SparkEngine:
     def __init__(self, options: Mapping[str, str], zone: tzinfo, show_values: bool) -> None:
         self._options, self._zone, self._show_values = options, zone, show_values
         self._attached: set[Attachment] = set()
+        self._evaluated: dict[SparkFrame, list[str]] = {}
         self._resources = ExitStack()
         self._lost: SparkLostError | None = None
 
@@ -89,9 +90,12 @@ class SparkEngine:
 
     def materialize(self, name: str, query: exp.Expr) -> Relation:
         with self._errors(query):
+            if source := _whole_frame(query):
+                paths, schema = self._files_of(source), _schema(source.frame)
+                if parquet.hold_exactly(paths, schema):
+                    return _kept(name, query, paths, schema)
             rows = self._frame(query)
-            paths = self._write(rows)
-            return Relation(name, leaf(ParquetFiles(query, paths)), _schema(rows), FooterStatistics(paths))
+            return _kept(name, query, self._write(rows), _schema(rows))
 
     def table_names(self) -> list[str]:
         """Those of the session's current catalog, without temporary views."""
@@ -142,8 +146,7 @@ class SparkEngine:
             case Derived():
                 return self._frame(source.query)
             case SparkFrame():
-                # Written by its own session, under the settings that its author chose.
-                return parquet.read(self._session, self._write(source.frame), _schema(source.frame))
+                return parquet.read(self._session, self._files_of(source), _schema(source.frame))
             case ParquetFiles() if (schema := parquet.direct_schema(source)) is not None:
                 by_id = source.field_ids is not None
                 return parquet.read(self._session, source.paths, schema, by_id=by_id, with_file=source.with_file_column)
@@ -154,6 +157,14 @@ class SparkEngine:
             case ParquetFiles() | Frame():
                 return self._converted(source)
         raise EngineError(f"Spark cannot read {type(source).__name__}")
+
+    def _files_of(self, source: SparkFrame) -> list[str]:
+        if source not in self._evaluated:
+            copies = bare_scans.copy_files(source.frame, self._scratch_path())
+            exact = copies and parquet.hold_exactly(copies, _schema(source.frame))
+            # Written by its own session, under the settings that its author chose.
+            self._evaluated[source] = copies if exact else self._write(source.frame)
+        return self._evaluated[source]
 
     def _converted(self, source: Input) -> DataFrame:
         """Spark lacks some types, such as UUID and unsigned integers, and cannot join files of different schemas."""
@@ -196,6 +207,16 @@ class SparkEngine:
         with suppress(Exception):
             return self._session.range(1).count() == 1
         return False
+
+
+def _whole_frame(query: exp.Expr) -> SparkFrame | None:
+    table = query.find(exp.Table)
+    source = table and attachment(table)
+    return source if table and isinstance(source, SparkFrame) and query == sql.select(source=table) else None
+
+
+def _kept(name: str, query: exp.Expr, paths: list[str], schema: pa.Schema) -> Relation:
+    return Relation(name, leaf(ParquetFiles(query, paths)), schema, FooterStatistics(paths))
 
 
 def _schema(rows: DataFrame) -> pa.Schema:

@@ -14,6 +14,9 @@ from dq_assets.model import sql
 from dq_assets.model.relation import FILE_COLUMN, ParquetFiles
 from dq_assets.model.types import storable
 
+# In the file, these are plain text and bytes.
+_ONLY_IN_ARROW = (pa.large_string(), pa.large_binary(), pa.string_view(), pa.binary_view())
+
 
 def direct_schema(files: ParquetFiles) -> pa.Schema | None:
     """The schema under which Spark reads these files exactly, if there is one."""
@@ -31,10 +34,28 @@ def direct_schema(files: ParquetFiles) -> pa.Schema | None:
     return schema if distinct and all(_is_native(field.type) for field in schema) else None
 
 
+def hold_exactly(paths: Sequence[str], schema: pa.Schema) -> bool:
+    """Whether any reader finds these columns in the files, with the values that Spark finds."""
+    try:
+        found = direct_schema(ParquetFiles(exp.Null(), paths))
+    except (pa.ArrowException, OSError):  # such as encrypted files, which only their own session reads
+        return False
+    if found is None or _struct(found, by_id=False) != _struct(schema, by_id=False):
+        return False
+    return not any(map(_in_old_calendar, paths))
+
+
+def _in_old_calendar(path: str) -> bool:
+    notes = pq.read_metadata(path).metadata or {}
+    return b"org.apache.spark.legacyDateTime" in notes or notes.get(b"org.apache.spark.version", b"").startswith(b"2.")
+
+
 def _is_native(type_: pa.DataType) -> bool:
     if pa.types.is_nested(type_):
         return all(_is_native(type_.field(number).type) for number in range(type_.num_fields))
-    return type_ in (storable(type_), pa.int8(), pa.int16(), pa.large_string(), pa.large_binary())
+    if pa.types.is_dictionary(type_):
+        return _is_native(type_.value_type)
+    return type_ in (storable(type_), pa.int8(), pa.int16(), *_ONLY_IN_ARROW)
 
 
 def read(

@@ -27,6 +27,7 @@ _FUNCTIONS = {
     "to_minutes": "x * INTERVAL '1' MINUTE",
     "list_sort": "array_sort(x)",
     "list_distinct": "filter(array_distinct(x), _v -> _v IS NOT NULL)",
+    "strlen": "length(to_utf8(x))",
     "isfinite": "is_finite(x)",
     "entropy": """log2(count(x))
         - reduce(map_values(histogram(x)), 0e0, (_s, _n) -> _s + _n * log2(_n), _s -> _s) / count(x)""",
@@ -179,6 +180,8 @@ class Translation:
                 return _over_same_rows(node, self._widened)
             case exp.Max() | exp.Filter() | exp.Window():
                 return self._greatest(node)
+            case exp.BitwiseCount():
+                return sql.call("bit_count", node.this, sql.literal(64))
             case exp.Median():
                 return _function("quantile", node.this, sql.literal(0.5))
             case exp.PercentileCont() if node.expression:
