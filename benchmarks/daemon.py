@@ -21,6 +21,7 @@ from pathlib import Path
 import dagster as dg
 import pyarrow as pa
 import pyarrow.compute as pc
+from dagster._core.scheduler.instigation import InstigatorStatus
 from watching import day_of_rows, new_project
 
 import dq_assets
@@ -37,8 +38,8 @@ TABLES = [f"shop.t{number:04}" for number in range(3_000)]
 CHANGED = TABLES[::10]
 FAULTY = CHANGED[::10]
 NEW_ROWS = 20_000
-# Long enough for a tick of every sensor.
-IDLE_SECONDS = 300
+# Whole minutes, since the daemon fetches the definitions once a minute.
+IDLE_SECONDS = 180
 PATIENCE_SECONDS = 900
 RULES = """table: {name}
 partition_by: day
@@ -144,6 +145,20 @@ class Estate:
         time.sleep(10)
         return self.is_quiet() and newest() == before
 
+    @contextmanager
+    def sensors_stopped(self) -> Iterator[None]:
+        self._set_sensors(InstigatorStatus.STOPPED)
+        try:
+            yield
+        finally:
+            self._set_sensors(InstigatorStatus.DECLARED_IN_CODE)
+
+    def _set_sensors(self, status: InstigatorStatus) -> None:
+        for _ in range(2):  # a tick that is under way may write back the old status
+            for state in self.instance.all_instigator_state():
+                self.instance.update_instigator_state(state.with_status(status))
+            time.sleep(2)
+
     def change(self) -> dict[str, str]:
         """Returns the new snapshots."""
         catalog, snapshots = dq_assets.Project(self.workspace.root).catalog, {}
@@ -176,14 +191,19 @@ class Estate:
             raise SystemExit(f"a run of {failed[0].job_name} failed")
 
 
+def idle_cpu(server: int, daemon: int, seconds: float) -> str:
+    before = cpu_seconds(server), cpu_seconds(daemon)
+    time.sleep(seconds)
+    shares = [(cpu_seconds(pid) - at) / seconds for pid, at in zip((server, daemon), before, strict=True)]
+    return f"{sum(shares):.1%} of a core over {seconds:.0f} s (code server {shares[0]:.1%}, daemon {shares[1]:.1%})"
+
+
 def measure(estate: Estate, server: int, daemon: int, idle_seconds: float) -> None:
     wait_for("a quiet estate", estate.has_settled)
     print(f"quiet after {time.time() - estate.began:.0f} s")
-    before = cpu_seconds(server), cpu_seconds(daemon)
-    time.sleep(idle_seconds)
-    ours, theirs = ((cpu_seconds(pid) - at) / idle_seconds for pid, at in zip((server, daemon), before, strict=True))
-    print(f"idle for {idle_seconds:.0f} s: {ours + theirs:.1%} of a core")
-    print(f"  daemon, which runs only Dagster's code: {theirs:.1%}; code server, with the sensors: {ours:.1%}")
+    print(f"idle: {idle_cpu(server, daemon, idle_seconds)}")
+    with estate.sensors_stopped():
+        print(f"  of which Dagster's own, with our sensors stopped: {idle_cpu(server, daemon, idle_seconds * 2 / 3)}")
     start = time.monotonic()
     snapshots = estate.change()
     print(f"from the first commit: {len(snapshots)} tables written after {time.monotonic() - start:.0f} s")
