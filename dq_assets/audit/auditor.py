@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from dq_assets.audit.grouped_scans import measure_in_scopes
 from dq_assets.audit.partitions import partitions_of
 from dq_assets.audit.planner import Planner
 from dq_assets.audit.results import to_result
@@ -36,7 +37,8 @@ def row_rule(scope: Scope) -> RowRule:
 def audit(subject: Subject, rules: Sequence[Rule], planner: Planner, *, show_values: bool = False) -> list[Result]:
     """One result for each rule, in their order."""
     questions = [[_ask(scope) for scope in subject.scopes(rule)] for rule in rules]
-    values = planner.measure(m for parts in questions for question in parts for m in question.measures.values())
+    wanted = ((one.scope, measure) for parts in questions for one in parts for measure in one.measures.values())
+    values = measure_in_scopes(subject, wanted, planner)
     return [
         to_result([(question.scope, _answer(question, values, planner)) for question in parts], show_values=show_values)
         for parts in questions

@@ -30,7 +30,7 @@ def measure_in_scopes(
     for scope, measure in wanted if len(subject.partitions) >= MIN_PARTITIONS else ():
         if scope.partition and isinstance(measure, Count | Aggregate) and _can_group(scope, measure):
             where = None if measure.rows is scope.unfiltered else scope.where
-            by_filter[where][_value_of(measure)][scope.partition] = measure
+            by_filter[where][measure.value][scope.partition] = measure
     values: dict[Measure, Any] = {}
     for where, asked in by_filter.items():
         if shared := {value: each for value, each in asked.items() if len(each) >= MIN_PARTITIONS}:
@@ -39,14 +39,10 @@ def measure_in_scopes(
     return values | planner.measure(measure for _, measure in wanted if measure not in values)
 
 
-def _value_of(measure: Count | Aggregate) -> exp.Expr:
-    return sql.count(measure.predicate) if isinstance(measure, Count) else measure.value
-
-
 def _can_group(scope: Scope, measure: Count | Aggregate) -> bool:
     if measure.rows not in (scope.unfiltered, scope.rows) or statistics.settle(measure) is not None:
         return False
-    trees = [_value_of(measure), *([scope.where] if scope.where else [])]
+    trees = [measure.value, *([scope.where] if scope.where else [])]
     # A subquery or a window would see the other partitions' rows too.
     is_local = not any(tree.find(exp.Query, exp.Table, exp.Window) or calls_python(tree) for tree in trees)
     return is_local and trees[0].find(exp.AggFunc) is not None

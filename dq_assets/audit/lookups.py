@@ -79,13 +79,15 @@ def _by_hashes(claim: UniqueKey, engine: Engine) -> Shortcut:
 
 def _narrowed(claim: UniqueKey | ContainedKey, measure: Measurer) -> UniqueKey | ContainedKey:
     if isinstance(claim, ContainedKey):
-        parent = _near(claim.parent, claim.parent_key, claim.rows, claim.key, measure)
+        parent = near_keys(claim.parent, claim.parent_key, claim.rows, claim.key, measure)
         return claim if parent is claim.parent else replace(claim, parent=parent)
-    peers = claim.peers if claim.is_self_contained else _near(claim.peers, claim.key, claim.rows, claim.key, measure)
+    peers = (
+        claim.peers if claim.is_self_contained else near_keys(claim.peers, claim.key, claim.rows, claim.key, measure)
+    )
     return claim if peers is claim.peers else replace(claim, peers=peers)
 
 
-def _near(
+def near_keys(
     other: Relation, other_key: Sequence[Column], rows: Relation, key: Sequence[Column], measure: Measurer
 ) -> Relation:
     """Those of the other's files that could hold a key of these rows."""

@@ -59,7 +59,7 @@ class Planner:
                 values[plain] = settled
                 self._tell("settled by file statistics", plain)
             else:
-                value = _value_of(plain)
+                value = plain.value
                 # A join would drag the other measures' columns through its hash table, so it scans alone.
                 # Python rules share a scan of their own, which an engine may have to run elsewhere.
                 scans[plain.rows, plain if value.find(exp.Select) else calls_python(value)][plain] = value
@@ -106,7 +106,7 @@ class Planner:
 
     def _tell(self, how: str, measure: Count | Aggregate) -> None:
         if self._explain:
-            told = f"{measure.rows.name}: {how}: {sql.plain(as_written(_value_of(measure)))}"
+            told = f"{measure.rows.name}: {how}: {sql.plain(as_written(measure.value))}"
             self._explain("-- " + " ".join(told.split()))
 
     def _without_claim(self, measure: Count | Aggregate) -> Count | Aggregate:
@@ -162,10 +162,6 @@ class Planner:
         pairs = list(wanted.items())
         half = len(pairs) // 2
         return self._scan(rows, dict(pairs[:half])) | self._scan(rows, dict(pairs[half:]))
-
-
-def _value_of(measure: Count | Aggregate) -> exp.Expr:
-    return sql.count(measure.predicate) if isinstance(measure, Count) else measure.value
 
 
 def _with_lookup(tree: exp.Expr, lookup: exp.Expr) -> exp.Expr:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from dq_assets.model import keys
+from dq_assets.model import keys, sql
 from dq_assets.model.relation import Column, Relation
 
 SAMPLE_ROWS = 5
@@ -57,6 +57,10 @@ class Count:
     predicate: exp.Expr = field(default_factory=exp.true)
     # What the lookup in the predicate is about, so that the planner can put a cheaper one in its place.
     claim: UniqueKey | ContainedKey | None = field(default=None, compare=False)
+
+    @property
+    def value(self) -> exp.Expr:
+        return sql.count(self.predicate)
 
 
 @dataclass(frozen=True)

@@ -246,8 +246,12 @@ class Relation:
         """Both, under this relation's schema."""
         other = other.project(self.schema)
         tree = exp.Union(this=self.select(), expression=other.select(), distinct=False)
-        prune = (self.prune or other.prune) and (lambda *bounds: self.near(*bounds).union(other.near(*bounds)))
-        return Relation(self.name, tree, self.schema, None, prune)
+
+        def prune(name: str, low: Any, high: Any) -> "Relation":
+            own, others = self.near(name, low, high), other.near(name, low, high)
+            return own if others.statistics and not others.statistics.rows else own.union(others)
+
+        return Relation(self.name, tree, self.schema, None, prune if self.prune or other.prune else None)
 
     def without(self, other: "Relation") -> "Relation":
         """Each row of `other` takes away one equal row."""

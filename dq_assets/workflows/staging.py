@@ -7,7 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 from sqlglot import exp
 
-from dq_assets.audit.lookups import _near
+from dq_assets.audit.lookups import near_keys
 from dq_assets.audit.partitions import partitions_of
 from dq_assets.model import keys, sql
 from dq_assets.model.batch import Batch, BatchState, Origin, Override
@@ -118,7 +118,7 @@ def same_keys(session: Session, rows: Relation) -> Removal:
     key = session.table.merge_key
     return Removal(
         matching=lambda before: keys.shares_key(key, before, rows),
-        narrow=lambda before: _near(before, before.columns(key), rows, rows.columns(key), session.planner.measure),
+        narrow=lambda before: near_keys(before, before.columns(key), rows, rows.columns(key), session.planner.measure),
     )
 
 
