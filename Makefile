@@ -5,13 +5,14 @@ DBT_VENV := .venv-dbt
 DEMO_INSTALLED := .venv/.demo-installed
 DEMO ?= .demo
 PORT ?= 3000
+BENCH ?= .bench
 TRINO := .tools/trino
 
 # No library may report home or look for a cloud's metadata service.
 export DAGSTER_DISABLE_TELEMETRY := 1
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: install demo ui test test-services browser postgres prometheus java lint docs constraints
+.PHONY: bench bench-all install demo ui test test-services browser postgres prometheus java lint docs constraints
 
 install: $(INSTALLED)
 
@@ -79,6 +80,18 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Run these with nothing else on the machine. The inputs and the peers are kept in $(BENCH).
+bench: install
+	$(BIN)/python -m pip install --quiet tpchgen-cli
+	$(BIN)/python -m compileall -q dq_assets
+	$(BIN)/python benchmarks/checking.py "$(BENCH)"
+
+bench-all: bench java $(TRINO)/opt/trino-server
+	$(BIN)/python benchmarks/clusters.py "$(BENCH)"
+	for name in publishing one_day lake_growth loading authoring daemon estate; do \
+		$(BIN)/python benchmarks/$$name.py "$(BENCH)/$$name" || exit 1; done
+	$(BIN)/python benchmarks/dashboard.py "$(BENCH)/estate"
 
 # Rewrites the reference page from the registry of checks.
 docs: install

@@ -29,7 +29,7 @@ def peer_python(name: str, root: Path) -> Path:
     return folder / "bin/python"
 
 
-def _output(command: list[Any]) -> str:
+def output_of(command: list[Any]) -> str:
     done = subprocess.run(command, env=os.environ | NO_TELEMETRY, capture_output=True, text=True)
     if not done.stdout:
         raise SystemExit(f"{command[1]} failed: {done.stderr[-2000:]}")
@@ -51,7 +51,7 @@ def compare(name: str, root: Path, rivals: list[str]) -> None:
     data, repeats = dataset(name, root), 31 if name == "lineitem-small" else 5
     ours = None
     for runner in ("ours", *rivals):
-        run = json.loads(_output(_command(runner, data, repeats, root)).splitlines()[-1])
+        run = json.loads(output_of(_command(runner, data, repeats, root)).splitlines()[-1])
         ours = ours or run
         require_same(ours["findings"], run["findings"], runner)
         print(
@@ -72,7 +72,7 @@ def whole_processes(root: Path) -> None:
         seconds = []
         for _ in range(8):
             began = time.perf_counter()
-            _output(command)
+            output_of(command)
             seconds.append(time.perf_counter() - began)
         print(f"{'whole process':15} {name:10} {median(seconds[1:]):21.3f} s")
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import pyarrow.parquet as pq
 import yaml
-from checking import PEERS, _output, peer_python, require_same
-from datasets import MAKERS, Dataset, _tpch, dataset
+from checking import PEERS, output_of, peer_python, require_same
+from datasets import MAKERS, Dataset, dataset, tpch
 from peers.clients import SCHEMA
 from pyiceberg.catalog.sql import SqlCatalog
 
@@ -29,7 +29,7 @@ OURS, SODA = PEERS / "run_cluster.py", PEERS / "run_soda_cluster.py"
 def _compare(engine: str, runners: dict[str, list[Any]], data: Dataset, *, shown: bool = True) -> None:
     ours = None
     for name, command in runners.items():
-        output = _output([*command, str(REPEATS if shown else 0), *map("=".join, data.files.items())])
+        output = output_of([*command, str(REPEATS if shown else 0), *map("=".join, data.files.items())])
         run = json.loads(output.splitlines()[-1])
         ours = ours or run
         require_same(ours["findings"], run["findings"], name)
@@ -85,6 +85,6 @@ def on_spark(root: Path, data: Dataset) -> None:
 if __name__ == "__main__":
     work, scale = Path(sys.argv[1]).resolve(), float(sys.argv[2]) if sys.argv[2:] else 1
     chosen = "lineitem" if scale == 1 else f"lineitem-{scale:g}"
-    MAKERS.setdefault(chosen, partial(_tpch, scale=scale))
+    MAKERS.setdefault(chosen, partial(tpch, scale=scale))
     for engine in sys.argv[3:] or ["trino", "spark"]:
         {"trino": on_trino, "spark": on_spark}[engine](work, dataset(chosen, work))

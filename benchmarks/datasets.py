@@ -22,7 +22,7 @@ class Dataset:
     files: dict[str, str]
 
 
-def _tpch(folder: Path, scale: float) -> None:
+def tpch(folder: Path, scale: float) -> None:
     tool = Path(sys.executable).with_name("tpchgen-cli")
     subprocess.run([tool, "parquet", "-s", str(scale), "--tables", "lineitem,orders", "-o", folder], check=True)
     shutil.copy(LINEITEM_RULES, folder / "rules.yaml")
@@ -38,7 +38,7 @@ def _write(folder: Path, checks: list[dict[str, Any]], **queries: str) -> None:
 
 
 def _shuffled(folder: Path) -> None:
-    _tpch(folder, 1)
+    tpch(folder, 1)
     for path in folder.glob("*.parquet"):
         with duckdb.connect() as connection:
             connection.read_parquet(str(path)).order("hash(*COLUMNS(*))").write_parquet(f"{path}.new")
@@ -105,9 +105,9 @@ def _small_files(folder: Path) -> None:
 
 
 MAKERS: dict[str, Callable[[Path], None]] = {
-    "lineitem": partial(_tpch, scale=1),
-    "lineitem-small": partial(_tpch, scale=0.002),
-    "lineitem-60m": partial(_tpch, scale=10),
+    "lineitem": partial(tpch, scale=1),
+    "lineitem-small": partial(tpch, scale=0.002),
+    "lineitem-60m": partial(tpch, scale=10),
     "shuffled": _shuffled,
     "text-keys": _events,
     "many-failures": partial(_events, spoilt=4),

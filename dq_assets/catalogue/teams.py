@@ -101,7 +101,9 @@ class Teams:
 
 def load_teams(roots: Sequence[Path], base: Path) -> Teams | None:
     """The teams of every root, or None if no root names any. The first fallback wins. Raises RuleError."""
-    paths = [path for root in roots for path in sorted(root.glob("*")) if path.name.lower() in _FILE_NAMES]
+    paths = [
+        path for root in roots for path in sorted(one for one in root.glob("*") if one.name.lower() in _FILE_NAMES)
+    ]
     listed: dict[str, NamedTeam] = {}
     fallback, problems = None, list[Problem]()
     for path in paths:

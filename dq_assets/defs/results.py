@@ -10,8 +10,6 @@ from dq_assets.defs.build_sensor import UNFINISHED
 from dq_assets.defs.report_sensor import Cursor
 from dq_assets.defs.watch_sensor import PRESUMED_DEAD
 from dq_assets.model.clock import current_time
-from dq_assets.workflows.export import export, is_due
-from dq_assets.workflows.retention import prune, prune_is_due
 from dq_assets.workflows.workspace import Workspace
 
 JOB = "dq_export"
@@ -36,6 +34,10 @@ def result_definitions(
     has_assets = is_first and not any(key in taken for key in keys.values())
 
     def run(context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Iterator[tuple[dg.AssetKey, int]]:
+        # Imported here, since loading definitions must not pay for PyIceberg.
+        from dq_assets.workflows.export import export
+        from dq_assets.workflows.retention import prune, prune_is_due
+
         with failing_plainly():
             done = export(workspace.refresh())
             context.log.info(f"Exported to {done.destination}.")
@@ -78,6 +80,8 @@ def result_definitions(
         recent = dg.RunsFilter(job_name=JOB, statuses=UNFINISHED, updated_after=current_time(None) - PRESUMED_DEAD)
         if context.instance.get_runs(recent, limit=1):
             return dg.SkipReason("An export is under way.")
+        from dq_assets.workflows.export import is_due
+
         with failing_plainly():
             return dg.RunRequest() if is_due(workspace.refresh()) else dg.SkipReason("Nothing has changed.")
 
