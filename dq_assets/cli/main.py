@@ -8,8 +8,10 @@ import typer
 from dq_assets.cli import (
     authoring,
     checking,
+    cleaning,
     contracts,
     demo,
+    doctoring,
     explaining,
     exporting,
     gate,
@@ -35,7 +37,7 @@ app = typer.Typer(
 )
 for group in (
     *(setup, checking, authoring, importing, contracts, watching, monitors, inspecting, incidents, gate),
-    *(explaining, reporting, serving, exporting, registering, demo),
+    *(explaining, reporting, serving, exporting, registering, cleaning, doctoring, demo),
 ):
     app.add_typer(group.app)
 

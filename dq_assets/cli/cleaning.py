@@ -1,0 +1,5 @@
+"""`dq cleanup`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`dq doctor`."""
+
+import typer
+
+app = typer.Typer()
