@@ -1,4 +1,4 @@
-"""The parts of `dq.yaml` that say where results, lineage and questions go."""
+"""The parts of `dq.yaml` that say where results, lineage and questions go, and how long things are kept."""
 
 import re
 from datetime import timedelta
@@ -40,3 +40,22 @@ class PolicySettings(Strict):
     token: Text | None = None
     timeout: Duration = timedelta(seconds=5)
     tables: Names = Field(("*",), description="Patterns of the tables that it governs.")
+
+
+class CleanupSettings(Strict):
+    scheduled: bool = Field(True, description="With false, Dagster does not run it each day.")
+    keep: Duration = Field(timedelta(days=30), description="How long held and quarantined rows stay once resolved.")
+    keep_abandoned: Duration = Field(timedelta(days=1), description="How long the files of a failed write stay.")
+    keep_unresolved: Duration | None = Field(
+        None, description="If given, rows that have been in quarantine for longer are deleted, resolved or not."
+    )
+
+    @model_validator(mode="after")
+    def _is_safe(self) -> Self:
+        if self.keep_unresolved is not None and self.keep_unresolved < timedelta(days=1):
+            raise ValueError("keep_unresolved takes 1d or more, like 90d; to keep such rows for ever, remove it")
+        if self.keep < timedelta(hours=1):
+            raise ValueError("keep takes 1h or more, like keep: 30d; to keep everything, write scheduled: false")
+        if self.keep_abandoned < timedelta(hours=1):
+            raise ValueError("keep_abandoned takes 1h or more, since a commit that timed out may yet land")
+        return self

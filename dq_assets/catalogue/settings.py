@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from dq_assets.catalogue.options import DefaultName, Names, Switch, TableOptions, Tier
-from dq_assets.catalogue.service_settings import RESULT_TABLES, OpenMetadataSettings, PolicySettings, ResultSettings
+from dq_assets.catalogue.service_settings import (
+    RESULT_TABLES,
+    CleanupSettings,
+    OpenMetadataSettings,
+    PolicySettings,
+    ResultSettings,
+)
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import line_of, read_yaml
 from dq_assets.engines.base import EngineChoice
@@ -108,6 +114,7 @@ class Settings(Strict):
     sets: dict[Text, Annotated[tuple[Typed, ...], Field(min_length=1)]] = Field({})
     alerts: AlertSettings = AlertSettings()
     results: ResultSettings = ResultSettings()
+    cleanup: CleanupSettings = CleanupSettings()
     dashboard_url: Text | None = Field(None, description="Where dq serve is reached, for links to it.")
     pipeline_version: Text | None = Field(None, description="By default, the project's git commit.")
     openlineage: dict[str, Any] | None = Field(None, description="The OpenLineage client's own settings.")
