@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from dq_assets.model.result import Status
 from dq_assets.model.severity import Severity
 from dq_assets.store.queries import Queries
-from dq_assets.store.schema import findings, table_states, waiting
+from dq_assets.store.schema import findings, keys, table_states, waiting
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,14 @@ class States(Queries):
 
     def set(self, table: str, **values: Any) -> None:
         self._upsert(table_states, table=table, **values)
+
+    def note_poll(self, now: datetime) -> None:
+        """A pass that finds nothing to do leaves no other sign that something is watching."""
+        self._upsert(keys, name="last poll", value=now.isoformat())
+
+    def last_poll(self) -> datetime | None:
+        noted = self._connection.scalar(sa.select(keys.c.value).where(keys.c.name == "last poll"))
+        return datetime.fromisoformat(noted) if noted else None
 
 
 class Findings(Queries):

@@ -92,6 +92,7 @@ def poll(
             faults = {one.table: one.message for name in unknown for one in records.failures.lasting(name)}
             faults |= {f"source {name}": why for name, why in found.faults.items()}
             note_conditions(records, catalogue, SOURCE, faults, now)
+            records.states.note_poll(now)
     found.due.sort(key=lambda due: _urgency(catalogue.find(due.name), states.get(due.name.lower())))
     return found
 
