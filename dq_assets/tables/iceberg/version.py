@@ -39,6 +39,8 @@ from dq_assets.tables.iceberg.manifests import Manifests
 from dq_assets.tables.iceberg.served import served
 
 BATCH_PROPERTY = "dq.batch-id"
+# On a snapshot that took the place of others when rows were erased: their ids.
+REPLACES_PROPERTY = "dq.replaces"
 NO_SNAPSHOT = "0"
 # Each plan goes through all manifests, so after this many the table is planned once and its files are picked by bounds.
 MAX_PLANS = 4
@@ -289,3 +291,9 @@ class IcebergVersion:
 
 def batch_of(snapshot: Snapshot) -> str | None:
     return snapshot.summary.additional_properties.get(BATCH_PROPERTY) if snapshot.summary else None
+
+
+def versions_of(snapshot: Snapshot) -> list[str]:
+    """Its id, and those that the store may still know it by."""
+    earlier = snapshot.summary.additional_properties.get(REPLACES_PROPERTY, "") if snapshot.summary else ""
+    return [str(snapshot.snapshot_id), *earlier.split()]
