@@ -10,14 +10,14 @@ from dq_assets.model.errors import DataError
 app = typer.Typer()
 
 
-def _key(pairs: list[str]) -> dict[str, str]:
+def read_key(pairs: list[str]) -> dict[str, str]:
     key: dict[str, str] = {}
     for pair in pairs:
         column, equals, value = pair.partition("=")
         if not equals or not (column := column.strip()):
             raise DataError("--key takes a column and its value, like --key payment_id=7; repeat it for more columns")
         if column.lower() in map(str.lower, key):
-            raise DataError(f'--key names the column "{column}" twice; explain one key at a time')
+            raise DataError(f'--key names the column "{column}" twice; give one key at a time')
         key[column] = value
     return key
 
@@ -37,7 +37,7 @@ def explain(
     """Say which batch wrote a row, from which inputs, and why it was let in. Exits with 1 if no row has the key."""
     from dq_assets.cli.output import print_json, progress, say
 
-    wanted = _key(key or [])
+    wanted = read_key(key or [])
     with progress("Explaining"):
         found = open_project(project).explain(table, wanted, batch=batch, show_values=show_values, limit=limit)
     if format_ is Format.JSON:

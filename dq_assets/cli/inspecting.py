@@ -79,7 +79,7 @@ def show(batch_id: BatchId, project: Root = HERE, format_: AsFormat = Format.TAB
 
     from dq_assets.cli.output import print_json, say
     from dq_assets.cli.results import print_report
-    from dq_assets.model.batch import Outcome
+    from dq_assets.model.batch import HELD_ROWS_GONE, Outcome
     from dq_assets.workflows.batch_rows import find_batch
     from dq_assets.workflows.exported import reports_of
 
@@ -92,6 +92,8 @@ def show(batch_id: BatchId, project: Root = HERE, format_: AsFormat = Format.TAB
         print_json(_batch_row(batch) | report.to_dict() | {"overrides": [asdict(one) for one in overrides]})
         return
     say(Outcome(batch, report))
+    if batch.held_rows_are_gone:
+        say(f"The queries below no longer run: {HELD_ROWS_GONE}.")
     for one in overrides:
         say(f"{one.action} by {one.who} at {one.at:%Y-%m-%d %H:%M} UTC: {one.reason}")
     say()

@@ -19,6 +19,7 @@ Health = Literal["healthy", "suspect", "blocked", "unknown"]
 
 # Starts the id of an audit of other writers' commits, whose quarantined rows are only copies.
 WATCH_PREFIX = "w"
+HELD_ROWS_GONE = "dq cleanup removed its held rows, which stay for cleanup.keep after their hold ends"
 
 
 def new_batch_id() -> str:
@@ -76,6 +77,10 @@ class Batch:
     def in_place(self) -> bool:
         """Whether it judged rows that were already in the table."""
         return self.write is None
+
+    @property
+    def held_rows_are_gone(self) -> bool:
+        return self.state in (BatchState.RELEASED, BatchState.SUPERSEDED) and not (self.in_place or self.held_file)
 
     @property
     def label(self) -> str:

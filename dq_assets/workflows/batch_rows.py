@@ -10,7 +10,7 @@ from dq_assets.catalogue.service_settings import RESULT_TABLES
 from dq_assets.engines import open_engine
 from dq_assets.engines.base import EngineChoice
 from dq_assets.model import sql
-from dq_assets.model.batch import Batch, BatchState
+from dq_assets.model.batch import HELD_ROWS_GONE, Batch, BatchState
 from dq_assets.model.errors import DataError
 from dq_assets.model.partition import WHOLE, Partition
 from dq_assets.model.relation import Relation
@@ -38,6 +38,8 @@ def rows_of(workspace: Workspace, batch: Batch, session: Session | None = None) 
     if batch.in_place and batch.version:
         with nullcontext(session) if session else open_session(workspace, table) as reading:
             return _judged_in_place(reading, batch, open_existing(workspace, table.name, batch.version))
+    if batch.held_rows_are_gone:
+        raise DataError(f"batch {batch.id} is {batch.state}, and {HELD_ROWS_GONE}")
     if batch.version is None or batch.state is BatchState.AUDITED:
         raise DataError(f"batch {batch.id} is {batch.state}, and its rows were not kept")
     rows = open_existing(workspace, table.name, batch.version).written_by(batch.id)

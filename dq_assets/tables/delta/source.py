@@ -129,6 +129,10 @@ class DeltaSource:
             request = replace(request, root=self._quarantine_folder, options=local_lake("."))
         return open_source("iceberg", request)
 
+    @property
+    def aside(self) -> Source | None:
+        return self._quarantine if self._has_quarantine else None
+
     def _writable(self, table: str) -> Source:
         if not _is_quarantine(table):
             raise _read_only(table)
