@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -187,7 +188,8 @@ class Estate:
             found = (in_range.checked_rows, in_range.bad, isinstance(shown, dg.AssetCheckEvaluation) and shown.passed)
             if found != (NEW_ROWS, name in FAULTY, name not in FAULTY) or not batch or batch.id not in repr(shown):
                 raise SystemExit(f"{name} has {in_range}, and Dagster shows {shown}")
-        if failed := self.instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE])):
+        since = datetime.fromtimestamp(self.began, UTC)
+        if failed := self.instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], created_after=since)):
             raise SystemExit(f"a run of {failed[0].job_name} failed")
 
 
