@@ -10,9 +10,9 @@ from typing import Any
 from dq_assets.cli.options import Format
 
 _STYLES = {
-    "green": ("pass", "healthy", "published"),
-    "red": ("fail", "error", "blocked", "held"),
-    "yellow": ("suspect", "skipped"),
+    "green": ("pass", "healthy", "published", "ok"),
+    "red": ("fail", "error", "blocked", "held", "problem"),
+    "yellow": ("suspect", "skipped", "warning", "not tested"),
 }
 _STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}
 _MAX_BOXED_ROWS = 200

@@ -1,0 +1,1 @@
+"""Tests each part that a project depends on, without changing any."""

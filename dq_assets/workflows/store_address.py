@@ -1,0 +1,20 @@
+"""Where a project's store is."""
+
+import re
+from pathlib import Path
+
+from dq_assets.catalogue.settings import Settings
+from dq_assets.model.errors import Problem, RuleError
+
+STATE_FOLDER = ".dq"
+
+
+def store_address(root: Path, settings: Settings) -> Path | str:
+    """A SQLite file's path, or a PostgreSQL URL as text."""
+    address = settings.expanded(settings.store or f"{STATE_FOLDER}/store.db", "store")
+    if re.match(r"postgres(ql)?(\+\w+)?://", address):
+        return address
+    if "://" in address and not address.startswith("sqlite:///"):
+        message = f"store: {address.partition('://')[0]}:// is not supported; give a file's path, or postgresql://..."
+        raise RuleError([Problem(settings.place("store"), message)])
+    return root / address.removeprefix("sqlite:///")
