@@ -7,12 +7,13 @@ DEMO ?= .demo
 PORT ?= 3000
 BENCH ?= .bench
 TRINO := .tools/trino
+PROMETHEUS := .tools/prometheus
 
 # No library may report home or look for a cloud's metadata service.
 export DAGSTER_DISABLE_TELEMETRY := 1
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: bench bench-all install demo ui test test-services browser postgres prometheus java lint docs constraints
+.PHONY: bench bench-all install demo ui test test-services test-install browser postgres prometheus java lint docs constraints
 
 install: $(INSTALLED)
 
@@ -40,7 +41,11 @@ test: install
 	$(BIN)/pytest -q -n 2
 
 test-services: install browser postgres prometheus java $(TRINO)/opt/trino-server $(DBT_VENV)/.installed
-	$(BIN)/pytest -q -m services
+	PATH="$$PATH:$(CURDIR)/$(PROMETHEUS)/usr/bin" $(BIN)/pytest -q -m services
+
+# A built wheel in an empty environment. For other ways: make test-install WITH="--git --newest --python python3.14"
+test-install: install
+	$(BIN)/python -m tests.installation $(WITH)
 
 # dbt and dagster-dbt hold back sqlglot and pathspec, so their test has an environment of its own.
 $(DBT_VENV)/.installed: pyproject.toml constraints-dbt.txt
@@ -58,8 +63,12 @@ browser:
 postgres:
 	@ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || command -v initdb >/dev/null || $(call from_debian,postgresql)
 
+# Unpacked and not installed, since the package would start a server that listens on every interface.
 prometheus:
-	@{ command -v prometheus && command -v promtool; } >/dev/null || $(call from_debian,prometheus)
+	@{ command -v prometheus && command -v promtool; } >/dev/null || test -x $(PROMETHEUS)/usr/bin/promtool || { \
+		$(call update_debian,prometheus) && mkdir -p $(PROMETHEUS) && cd $(PROMETHEUS) && \
+		apt-get download -qq prometheus $$(apt-cache pkgnames promtool) && \
+		for package in *.deb; do dpkg-deb -x $$package . || exit 1; done; }
 
 java:
 	@command -v java >/dev/null || $(call from_debian,openjdk-17-jre-headless)
@@ -69,10 +78,12 @@ $(TRINO)/opt/trino-server:
 	@command -v micromamba >/dev/null || { echo "Trino comes from conda-forge: install micromamba." >&2; exit 1; }
 	micromamba create -q -y -p "$(CURDIR)/$(TRINO)" -c conda-forge --platform linux-64 --no-deps trino-server=434
 
-from_debian = { \
+update_debian = { \
 	command -v apt-get >/dev/null || { echo "Install $(1), or what your system calls it." >&2; exit 1; }; \
 	as_root=$$(test "$$(id -u)" = 0 || echo sudo); \
-	$$as_root apt-get update -qq && \
+	$$as_root apt-get update -qq; }
+
+from_debian = { $(call update_debian,$(1)) && \
 	$$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(1); }
 
 lint: install
@@ -99,5 +110,5 @@ docs: install
 
 # Pins what is installed now.
 constraints:
-	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable --exclude uv --exclude tpchgen-cli > constraints.txt
 	test ! -d $(DBT_VENV) || $(DBT_VENV)/bin/python -m pip freeze --exclude-editable > constraints-dbt.txt

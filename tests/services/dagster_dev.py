@@ -59,13 +59,13 @@ class DagsterDev:
 
 
 @contextmanager
-def dagster_dev(root):
+def dagster_dev(root, programs=BIN):
     """Serves `root`/workspace.yaml, with `root`/dagster_home as Dagster's home."""
     home, log, port = root / "dagster_home", root / "dagster-dev.log", free_port()
     home.mkdir(exist_ok=True)
     if not (home / "dagster.yaml").exists():
         (home / "dagster.yaml").write_text("telemetry: {enabled: false}\nnux: {enabled: false}\n")
-    command = [BIN / "dagster", "dev", "--workspace", "workspace.yaml", "--host", "127.0.0.1", "--port", str(port)]
+    command = [programs / "dagster", "dev", "-w", "workspace.yaml", "--host", "127.0.0.1", "--port", str(port)]
     # Opened first, so that the server's processes do not race to create its databases.
     with dg.DagsterInstance.from_config(str(home)) as instance, log.open("w") as output:
         environment = os.environ | {"DAGSTER_HOME": str(home)}
