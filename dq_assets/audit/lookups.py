@@ -57,9 +57,13 @@ def _in_fewer_files(claim: UniqueKey | ContainedKey, near: UniqueKey | Contained
     return None if near is claim else Shortcut("keys looked up only in the files of their range", near.lookup())
 
 
+def _group_sizes(claim: UniqueKey, rows: Relation) -> exp.Select:
+    return keys.repeats(claim.key, rows, keys.complete(claim.key)).select(sql.named(sql.count(), "_rows"))
+
+
 def _by_groups(claim: UniqueKey, run: Callable[[exp.Expr], pa.Table]) -> Shortcut:
     """The groups' sizes give the count, so only a sample needs the join back to the rows."""
-    sizes = keys.repeats(claim.key, claim.rows, keys.complete(claim.key)).select(sql.named(sql.count(), "_rows"))
+    sizes = _group_sizes(claim, claim.rows)
     total = run(sql.select(exp.Sum(this=sql.column("_rows")), source=sql.subquery(sizes, "repeats")))
     repeating = int(total.column(0)[0].as_py() or 0)
     return Shortcut("repeats counted by one group-by", claim.lookup() if repeating else exp.false(), repeating)
@@ -69,9 +73,13 @@ def _by_hashes(claim: UniqueKey, engine: Engine) -> Shortcut:
     suspects = hashes.suspects(claim, engine)
     if suspects is None:
         return Shortcut("keys settled by their hashes", exp.false())
-    total = sql.named(exp.Window(this=exp.Sum(this=sql.count())), "_rows")
-    first = keys.repeats(claim.key, suspects, keys.complete(claim.key)).select(total).limit(SAMPLE_ROWS)
-    repeats = engine.materialize("repeats", first)
+    sizes = _group_sizes(claim, suspects)
+    # Aggregates, since a window with a limit would run on one thread.
+    key = sql.call("struct_pack", *map(sql.column, sizes.named_selects[:-1]))
+    one_level = exp.PropertyEQ(this=exp.to_identifier("max_depth"), expression=sql.literal(2))
+    first = sql.call("unnest", sql.call("min", key, sql.literal(SAMPLE_ROWS)), one_level)
+    total = sql.named(exp.Sum(this=sql.column("_rows")), "_rows")
+    repeats = engine.materialize("repeats", sql.select(first, total, source=sql.subquery(sizes, "repeats")))
     counted = engine.run(repeats.select(sql.column("_rows"))).column(0).to_pylist()
     lookup = keys.found_in(claim.key, repeats, repeats.columns(repeats.schema.names[:-1]))
     return Shortcut("keys compared where their hashes repeat", lookup, int(max(counted, default=0)))
