@@ -5,7 +5,7 @@ import re
 
 import apprise
 
-from dq_assets.integrations.base import DeliveryError, unlogged
+from dq_assets.integrations.base import DeliveryError, answer_error, unlogged
 from dq_assets.model.incident import Message
 
 # Apprise logs addresses and replies, and an address is a secret.
@@ -18,6 +18,8 @@ _SLACK_MARKUP = re.compile(r"(?<![\w.])@(?=(?:here|channel|everyone)\b)")
 # These show plain text as Markdown, which would eat the stars of a query.
 _FENCED = ("Discord", "Mattermost")
 _QUERY = re.compile(r"^Query: (.*?)(?=\n(?:Snapshots|Flapping|Incident): )", re.MULTILINE | re.DOTALL)
+# Apprise does not pass on a reply's Retry-After, and chat services count their limits by the second or the minute.
+_PAUSES = {"429": "60"}
 _TYPES = {
     "resolved": apprise.NotifyType.SUCCESS,
     "cleared": apprise.NotifyType.SUCCESS,
@@ -74,6 +76,7 @@ class AppriseSender:
         if not sent:
             # Only the status is taken from Apprise's account, which can hold the address.
             status = re.search(r"error=(\d{3})\b", " ".join(map(str, sent.logs())))
-            raise DeliveryError(
-                f"it answered {status[1]}" if status else "it could not be reached, or refused the message"
-            )
+            if status is None:
+                raise DeliveryError("it could not be reached, or refused the message")
+            # Some services also answer 400 for a wrong address, so a refusal waits no longer than any other fault.
+            raise answer_error(int(status[1]), _PAUSES.get(status[1]), after_refusal=0)

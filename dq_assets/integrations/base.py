@@ -14,8 +14,7 @@ from dq_assets.model.incident import Message
 
 TIMEOUT_SECONDS = 10
 FIRST_RETRY, LAST_RETRY = timedelta(seconds=30), timedelta(minutes=5)
-# The receiver is up and objects to this one message, which therefore must not hold back those about other things.
-REFUSED = "it refused the event (400); check the routing key"
+LONGEST_PAUSE_SECONDS, RARE_RETRY_SECONDS = 3_600, 6 * 3_600
 _sending = ContextVar("sending", default=False)
 
 
@@ -47,23 +46,26 @@ class DeliveryError(DqError):
 
 
 class RefusedError(DeliveryError):
-    """The receiver is up and objects to this one letter. It is tried again rarely, and holds back no other."""
+    """The receiver is up and objects to this one letter, so it holds back none about other things."""
 
-    def __init__(self, cause: str) -> None:
-        super().__init__(cause, retry_after=6 * 3_600)
+    def __init__(self, cause: str, retry_after: float = RARE_RETRY_SECONDS) -> None:
+        super().__init__(cause, retry_after)
 
 
 class OutOfTimeError(Exception):
     """The pass must end. It is nobody's fault, and the next pass goes on."""
 
 
-def answer_error(status: int, retry_after: str | None, detail: str = "") -> DeliveryError:
-    """What an HTTP status means for a feed."""
+def answer_error(
+    status: int, retry_after: str | None, detail: str = "", *, after_refusal: float = RARE_RETRY_SECONDS
+) -> DeliveryError:
+    """What an HTTP status means. A refused letter is tried again after that many seconds, in case of a fix."""
     said = f"it answered {status}" + (f" ({detail})" if detail else "")
     if status in (400, 409, 413, 422):
-        return RefusedError(said)
+        return RefusedError(said, after_refusal)
     fix = "; check its credentials" if status in (401, 403) else "; check its url" if status < 408 else ""
-    return DeliveryError(said + fix, min(float(retry_after), 3_600) if retry_after and retry_after.isdecimal() else 0)
+    asked = float(retry_after) if retry_after and retry_after.isdecimal() else 0
+    return DeliveryError(said + fix, min(asked, LONGEST_PAUSE_SECONDS))
 
 
 def retry_at(now: datetime, attempts: int, fault: Exception) -> datetime:

@@ -2,12 +2,12 @@
 
 import httpx
 
-from dq_assets.integrations.base import TIMEOUT_SECONDS, DeliveryError, unlogged
+from dq_assets.integrations.base import TIMEOUT_SECONDS, DeliveryError
+from dq_assets.integrations.reaching import reaching
 
 
 def ping(url: str) -> None:
-    try:
-        with unlogged():
-            httpx.get(url, timeout=TIMEOUT_SECONDS / 2, follow_redirects=True).raise_for_status()
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise DeliveryError(f"the heartbeat was not taken ({type(error).__name__})") from None
+    with reaching("the heartbeat's monitor"):
+        reply = httpx.get(url, timeout=TIMEOUT_SECONDS / 2, follow_redirects=True)
+    if not reply.is_success:
+        raise DeliveryError(f"the heartbeat's monitor answered {reply.status_code}")

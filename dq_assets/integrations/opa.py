@@ -4,7 +4,8 @@ from typing import Any
 
 import httpx
 
-from dq_assets.integrations.base import unlogged
+from dq_assets.integrations.base import DeliveryError
+from dq_assets.integrations.reaching import reaching
 from dq_assets.model.decision import DecisionRecord, PolicyAnswer
 
 MAX_REASONS, MAX_REASON_LENGTH = 20, 500
@@ -17,13 +18,13 @@ def ask(url: str, path: str, token: str | None, seconds: float, record: Decision
     address = f"{url.rstrip('/')}/v1/data/{path.strip('/').replace('.', '/')}"
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:
-        with unlogged():
+        with reaching("OPA"):
             reply = httpx.post(address, json={"input": _input(record)}, headers=headers, timeout=seconds)
         if reply.status_code != httpx.codes.OK:
             return refusal(f"OPA answered {reply.status_code}")
         body = reply.json()
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-        return refusal(f"OPA could not be reached ({type(error).__name__})")
+    except DeliveryError as error:
+        return refusal(str(error))
     except ValueError:
         return refusal("OPA's answer is not JSON")
     if not isinstance(body, dict) or "result" not in body:

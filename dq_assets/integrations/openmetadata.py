@@ -7,8 +7,9 @@ from urllib.parse import quote
 import httpx
 
 from dq_assets.integrations import openmetadata_requests as requests
-from dq_assets.integrations.base import TIMEOUT_SECONDS, DeliveryError, OutOfTimeError, answer_error, unlogged
+from dq_assets.integrations.base import TIMEOUT_SECONDS, DeliveryError, OutOfTimeError, answer_error
 from dq_assets.integrations.openmetadata_requests import DOMAINS, Case, Entry, Json, full_name, safe_name
+from dq_assets.integrations.reaching import reaching
 from dq_assets.model.masking import without_secrets
 
 _LONGEST_REASON = 300
@@ -22,7 +23,8 @@ class OpenMetadata:
     def __init__(self, url: str, token: str | None, deadline: float | None = None) -> None:
         self._base = url.rstrip("/").removesuffix("/v1").removesuffix("/api") + "/api/v1/"
         self._token, self._deadline = token and token.strip(), deadline
-        self._http = httpx.Client(timeout=TIMEOUT_SECONDS)
+        with reaching("it"):
+            self._http = httpx.Client(timeout=TIMEOUT_SECONDS)
         self._ids: dict[tuple[str, str], str] = {}
 
     def close(self) -> None:
@@ -36,11 +38,8 @@ class OpenMetadata:
             raise OutOfTimeError
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         headers |= {"Content-Type": "application/json-patch+json"} if method == "PATCH" else {}
-        try:
-            with unlogged():
-                reply = self._http.request(method, self._base + path, json=body, headers=headers)
-        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-            raise DeliveryError(f"it could not be reached ({type(error).__name__})") from None
+        with reaching("it"):
+            reply = self._http.request(method, self._base + path, json=body, headers=headers)
         if reply.is_success or reply.status_code == allowed:
             return reply
         said = without_secrets(str(_body(reply).get("message", "")))

@@ -4,11 +4,13 @@ from typing import Any
 
 import httpx
 
-from dq_assets.integrations.base import REFUSED, TIMEOUT_SECONDS, DeliveryError, unlogged
+from dq_assets.integrations.base import TIMEOUT_SECONDS, answer_error
+from dq_assets.integrations.reaching import reaching
 from dq_assets.model.incident import Level, Message
 
 MAX_SUMMARY = 1_024
 MAX_DETAILS = 50_000  # characters; an event may have 512 KB
+REFUSED_PAUSE_SECONDS = 3_600
 
 
 class PagerDutySender:
@@ -22,19 +24,12 @@ class PagerDutySender:
             self._post({"routing_key": self._routing_key, "dedup_key": key, **event})
 
     def _post(self, event: dict[str, Any]) -> None:
-        try:
-            with unlogged():
-                reply = httpx.post(self._url, json=event, timeout=TIMEOUT_SECONDS)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise DeliveryError(f"PagerDuty could not be reached ({type(error).__name__})") from None
-        if reply.status_code == httpx.codes.BAD_REQUEST:
-            # The same event would be refused again, so it is tried only rarely, in case the key has been corrected.
-            raise DeliveryError(REFUSED, retry_after=3_600)
+        with reaching("PagerDuty"):
+            reply = httpx.post(self._url, json=event, timeout=TIMEOUT_SECONDS)
         if not reply.is_success:
-            wait = reply.headers.get("Retry-After", "")
-            raise DeliveryError(
-                f"PagerDuty answered {reply.status_code}", min(int(wait), 3_600) if wait.isdecimal() else 0
-            )
+            fix = "check the routing key" if reply.status_code == httpx.codes.BAD_REQUEST else ""
+            wait = reply.headers.get("Retry-After")
+            raise answer_error(reply.status_code, wait, fix, after_refusal=REFUSED_PAUSE_SECONDS)
 
 
 def _trigger(message: Message) -> dict[str, Any]:

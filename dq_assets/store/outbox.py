@@ -29,6 +29,11 @@ class Letter:
     next_at: datetime | None
     delivered_at: datetime | None
     error: str | None
+    refused: bool = False
+
+    @property
+    def body(self) -> dict[str, Any]:
+        return self.message.model_dump(mode="json")
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,10 @@ class Announcement:
     attempts: int
     next_at: datetime | None
     error: str | None
+
+    @property
+    def body(self) -> dict[str, Any]:
+        return {"batch": self.batch_id, "state": self.state}
 
 
 @dataclass(frozen=True)
@@ -85,8 +94,8 @@ class Outbox(Queries):
             for row in rows
         ]
 
-    def put_off(self, letter: Announcement, until: datetime, error: str, *, refused: bool) -> None:
-        message = {"batch": letter.batch_id, "state": letter.state, "refused": refused}
+    def put_off(self, letter: Letter | Announcement, until: datetime, error: str, *, refused: bool) -> None:
+        message = letter.body | ({"refused": True} if refused else {})
         self.update(letter.number, attempts=letter.attempts + 1, next_at=until, error=error, message=message)
 
     def delivered(self, numbers: Sequence[int], now: datetime) -> None:
@@ -108,13 +117,18 @@ class Outbox(Queries):
         return [Backlog(*row) for row in rows]
 
     def add(self, route: Route, message: Message, now: datetime) -> None:
-        bodies = {"route": route.model_dump(mode="json"), "message": message.model_dump(mode="json")}
-        self._connection.execute(outbox.insert().values(**bodies, created_at=now, attempts=0))
+        """A pager gets a letter for each of its alerts, so that a retry after a rate limit does not start again."""
+        parts = [message]
+        if route.is_pager and len(message.dedup_keys) > 1:
+            parts = [message.model_copy(update={"dedup_keys": (key,)}) for key in message.dedup_keys]
+        shared = {"route": route.model_dump(mode="json"), "created_at": now, "attempts": 0}
+        self._connection.execute(outbox.insert(), [shared | {"message": one.model_dump(mode="json")} for one in parts])
 
     def _select(self, *conditions: sa.ColumnElement[bool]) -> list[Letter]:
         columns = (column for column in outbox.c if column is not outbox.c.feed)
         rows = self._rows(sa.select(*columns).where(outbox.c.feed.is_(None), *conditions).order_by(outbox.c.number))
         for row in rows:
+            row["refused"] = row["message"].pop("refused", False)
             row.update(route=Route(**row["route"]), message=Message(**row["message"]))
         return [Letter(**row) for row in rows]
 

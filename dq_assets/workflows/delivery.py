@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from dq_assets.catalogue.teams import Channel, Teams, load_teams
-from dq_assets.integrations.base import REFUSED, DeliveryError, Sender, retry_at
+from dq_assets.integrations.base import DeliveryError, RefusedError, Sender, retry_at
 from dq_assets.model.clock import current_time
 from dq_assets.model.errors import Place, RuleError
 from dq_assets.model.incident import CHANNEL, Message, Route
@@ -35,9 +35,14 @@ class AlertPass:
 def alert_pass(workspace: Workspace, now: datetime | None = None, deadline: float | None = None) -> AlertPass:
     """Update incidents, deliver, ping the heartbeat, and tell the feeds. `deadline` is a time of `time.monotonic`."""
     now = current_time(now)
-    done = AlertPass(update_incidents(workspace, now))
-    with suppress(TableBusyError), workspace.store.lock("(outbox)", wait=0):  # else another process is delivering
-        done.faults += _deliver(workspace, now, deadline)
+    try:
+        done = AlertPass(update_incidents(workspace, now))
+        with suppress(TableBusyError), workspace.store.lock("(outbox)", wait=0):  # else another process is delivering
+            done.faults += _deliver(workspace, now, deadline)
+    except RuleError:
+        # The feeds need no teams.yaml. The heartbeat stays silent, since no alert is getting out.
+        deliver_feeds(workspace, now, deadline)
+        raise
     if heartbeat := workspace.settings.alerts.heartbeat:
         from dq_assets.integrations.heartbeat import ping
 
@@ -114,9 +119,10 @@ def _deliver_queue(
     stuck: tuple[Letter, str] | None = None
     held_keys: set[str] = set()
     for letter in letters:
-        if held_keys.intersection(letter.message.dedup_keys):
+        keys = letter.message.dedup_keys or letter.message.incident_ids
+        if held_keys.intersection(keys):
             continue  # a resolve must not overtake its trigger
-        error = letter.error
+        error, refused = letter.error, letter.refused
         out_of_time = deadline is not None and time.monotonic() > deadline
         if not out_of_time and not (letter.next_at and now < letter.next_at):
             try:
@@ -124,23 +130,18 @@ def _deliver_queue(
                 for sender in senders:
                     sender.send(letter.message)
             except (DeliveryError, RuleError) as fault:
-                error = str(fault)
-                _try_later(workspace, letter, fault, now)
+                error, refused = str(fault), isinstance(fault, RefusedError)
+                with workspace.store.write() as records:
+                    records.outbox.put_off(letter, retry_at(now, letter.attempts, fault), error, refused=refused)
             else:
                 with workspace.store.write() as records:
                     records.outbox.update(letter.number, delivered_at=now, error=None)
                 continue
         stuck = stuck or ((letter, error) if error else None)
-        if error != REFUSED:
+        if not refused:
             break
-        held_keys.update(letter.message.dedup_keys)
+        held_keys.update(keys)
     return stuck
-
-
-def _try_later(workspace: Workspace, letter: Letter, fault: Exception, now: datetime) -> None:
-    when = retry_at(now, letter.attempts, fault)
-    with workspace.store.write() as records:
-        records.outbox.update(letter.number, attempts=letter.attempts + 1, next_at=when, error=str(fault))
 
 
 def _senders(workspace: Workspace, teams: Teams, route: Route) -> list[Sender]:

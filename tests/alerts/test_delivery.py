@@ -10,6 +10,8 @@ from datetime import timedelta
 import pytest
 
 from dq_assets import Project
+from dq_assets.alerts import notices
+from dq_assets.workflows.delivery import alert_pass
 from tests.alerts.receivers import HttpReceiver, SmtpReceiver
 from tests.alerts.test_incidents import FRESH, POSITIVE, Timeline, table
 from tests.frames import frame
@@ -175,3 +177,55 @@ def test_a_corrected_channel_gets_the_backlog_and_no_secret_is_kept(timeline, ht
     assert store
     lines = "\n".join([out, err, caplog.text, *store, str(http.taken())]).splitlines()
     assert [line[:300] for line in lines if SECRET in line or "-48213" in line] == []
+
+
+def test_a_message_that_a_channel_refuses_holds_back_only_its_own_incident(timeline, http):
+    time = timeline(table("a", "root"), table("b", "root"))
+    time.load("a", n=-1)
+    http.replies["/root"] = (413, {})
+    time.after(5)
+    http.replies.clear()
+    time.load("b", n=-1)
+    time.after(0)
+    assert heads(http, "/root") == ["Failed: b"]
+    time.after(1)
+    assert heads(http, "/root") == ["Failed: b", "Failed: a"]
+
+
+def test_a_channel_at_its_rate_limit_is_left_alone_for_a_minute(timeline, http):
+    time = timeline(table("a", "root"))
+    time.load("a", n=-1)
+    http.replies["/root"] = (429, {})
+    time.after(5)
+    http.replies.clear()
+    time.after(0.9)
+    assert len(http.requests) == 1
+    time.after(0.2)
+    assert heads(http) == ["Failed: a"]
+
+
+def test_more_resolves_than_pagerduty_takes_at_once_all_arrive(timeline, http):
+    time, held = timeline(*(table(name, "root", rest=PAGED) for name in "abc")), []
+    with pytest.MonkeyPatch.context() as patch:
+        for name in "abc":
+            held.append(time.load(name, n=-1))
+            time.after(6)
+        patch.setattr(notices, "STORM", 1)
+        for outcome in held:
+            time.project.discard(outcome.batch_id)
+        http.before_reply = lambda path: http.replies.update({path: (429, {})})
+        for _ in range(4):
+            http.replies.clear()
+            time.after(11)
+    keys = {"trigger": [], "resolve": []}
+    for event in http.taken("/pager"):
+        keys[event["event_action"]].append(event["dedup_key"])
+    assert len(keys["trigger"]) == 3 and sorted(keys["resolve"]) == sorted(keys["trigger"])
+
+
+def test_a_missing_certificate_file_is_a_fault_of_the_channel(timeline, http, monkeypatch, tmp_path):
+    time = timeline(table("a", "root", rest=PAGED), settings={"heartbeat": http.url("/beat", "http")})
+    time.load("a", n=-1)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "gone.pem"))
+    faults = alert_pass(time.project.workspace, time.now).faults
+    assert ["could not be reached (FileNotFoundError)" in fault for fault in faults] == [True, True]

@@ -9,8 +9,10 @@ from datetime import timedelta
 
 import pytest
 
+from dq_assets import RuleError
 from dq_assets.model.result import Report
 from dq_assets.workflows import feeds, openlineage
+from dq_assets.workflows.delivery import alert_pass
 from tests.alerts.receivers import HttpReceiver
 from tests.feeds.shop import GOOD, deliver, open_shop, waiting
 
@@ -151,3 +153,11 @@ def test_a_command_can_leave_delivery_to_a_process_of_its_own(shop, server, monk
     monkeypatch.setattr(subprocess, "Popen", lambda *given, **options: started.append(start(*given, **options)))
     feeds.deliver_in_background(project.workspace)
     assert started[0].wait() == 0 and completed(server) == batches
+
+
+def test_a_broken_teams_file_stops_no_feed(shop, server):
+    project, batches = shop()
+    (project.workspace.root / "rules/teams.yaml").write_text("teams: [")
+    with pytest.raises(RuleError, match=r"teams\.yaml"):
+        alert_pass(project.workspace)
+    assert completed(server) == batches
