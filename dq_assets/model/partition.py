@@ -13,7 +13,6 @@ from sqlglot import exp
 
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
-from dq_assets.model.literals import in_column_terms
 from dq_assets.model.relation import Column, ColumnStatistics, Relation
 from dq_assets.model.types import is_moment, type_name
 from dq_assets.model.values import AnyCase, Duration, Strict, Text
@@ -79,10 +78,18 @@ class Partition:
 
     def bounds(self, type_: pa.DataType) -> tuple[date, date]:
         """The first value in the partition and the first after it, as a column of this type holds them."""
-        low, high = (in_column_terms(moment, type_, self.zone) for moment in (self.start, self.end))
-        if self.grain == "hour" and not type_.tz:
-            return low, low + timedelta(hours=1)  # a wall clock may show the same time an hour later
-        return (self.start, self.end) if pa.types.is_timestamp(type_) and type_.tz else (low, high)
+        if pa.types.is_date(type_):
+            return self.day, self.following().day
+        return (self.start, self.end) if type_.tz else self._wall_clock_bounds
+
+    @cached_property
+    def _wall_clock_bounds(self) -> tuple[datetime, datetime]:
+        """A column with no zone can hold a time that the clocks skipped. It lies where `containing` puts it."""
+        if self.grain != "hour":
+            return datetime.combine(self.day, time()), datetime.combine(self.following().day, time())
+        hour, shown = timedelta(hours=1), self.wall_clock
+        follows_gap = shown.year > 1 and Partition.containing(shown - hour, self.grain, self.zone) == self
+        return shown - hour * follows_gap, shown + hour  # not the end's, which may show the same time again
 
 
 def key_of(partition: Partition | None) -> str:
@@ -122,8 +129,10 @@ class Partitioning(Strict):
             else:
                 spans.append([low, high])
         if len(spans) > 50:  # scattered partitions would make a tree too deep for an engine to parse
-            starts = [sql.literal(partition.bounds(column.type)[0]) for partition in partitions]
-            return sql.is_in(self.start_of(rows), starts)
+            starts = [partition.bounds(column.type)[0] for partition in partitions]
+            if self.grain == "hour" and not column.type.tz:
+                starts += [partition.wall_clock for partition in partitions]  # differs after a skipped hour
+            return sql.is_in(self.start_of(rows), list(map(sql.literal, dict.fromkeys(starts))))
         return sql.any_of(
             *[
                 sql.all_of(
