@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 OneTable = Annotated[str | None, typer.Argument(help="One table; by default all.")]
-_WORST_FIRST = ("blocked", "suspect", "unknown", "healthy")
 
 
 @app.command()
@@ -30,14 +29,15 @@ _WORST_FIRST = ("blocked", "suspect", "unknown", "healthy")
 def status(table: OneTable = None, project: Root = HERE, format_: AsFormat = Format.TABLE) -> None:
     """Show each table's health, what is held, and why."""
     from dq_assets.cli.output import print_listing
-    from dq_assets.reports.status import statuses
+    from dq_assets.reports.status import statuses, worst_first
 
     workspace = open_workspace(project)
     with workspace.store.read() as records:
         found = statuses(workspace.catalogue, records, workspace.catalogue.known(table) if table else None)
-    rows = [one.to_dict() for one in sorted(found, key=lambda one: (_WORST_FIRST.index(one.health), one.table.name))]
+    rows = [one.to_dict() for one in worst_first(found)]
     for row in rows if format_ is Format.TABLE else ():
         reasons = row["reasons"] + [f"waits for {name}" for name in row["stopped_by"]]
+        row["status"] += " (stopped)" if row["stopped_by"] else ""
         row["why"] = reasons if table or len(reasons) <= 3 else [*reasons[:2], f"and {len(reasons) - 2} more"]
     print_listing(
         rows, format_, "There are no tables yet; add a file under rules/.", ["table", "status", "tier", "owner", "why"]

@@ -1,6 +1,7 @@
 """Each table's health, and why."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -13,6 +14,8 @@ from dq_assets.model.severity import Severity
 from dq_assets.model.table import TableSpec
 from dq_assets.store.states import Finding, TableState
 from dq_assets.store.store import Records
+
+HEALTHS = ("blocked", "suspect", "unknown", "healthy")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,12 @@ class TableStatus:
             "version": self.state.audited_version,
             "audited_at": audited_at.isoformat() if audited_at else None,
         }
+
+
+def worst_first(tables: Iterable[TableStatus]) -> list[TableStatus]:
+    return sorted(
+        tables, key=lambda one: (HEALTHS.index(one.health), not one.stopped_by, one.table.tier, one.table.name)
+    )
 
 
 def statuses(

@@ -5,9 +5,8 @@ from collections import Counter
 from starlette.requests import Request
 from starlette.responses import Response
 
-from dq_assets.reports.status import statuses
+from dq_assets.reports.status import statuses, worst_first
 from dq_assets.web.pages.incidents import incident_rows
-from dq_assets.web.pages.tables import worst_first
 from dq_assets.web.paging import paged
 from dq_assets.web.site import Site
 from dq_assets.workflows.delivery import channel_name

@@ -1,6 +1,5 @@
 """The list of tables, one table, and one batch."""
 
-from collections.abc import Iterable
 from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
@@ -9,7 +8,7 @@ from starlette.responses import Response
 
 from dq_assets.alerts.messages import consumers_of
 from dq_assets.model.errors import suggestion
-from dq_assets.reports.status import TableStatus, statuses
+from dq_assets.reports.status import HEALTHS, TableStatus, statuses, worst_first
 from dq_assets.reports.table_history import table_series
 from dq_assets.store.exports import LastGood
 from dq_assets.web.charts import chart
@@ -17,15 +16,8 @@ from dq_assets.web.paging import paged
 from dq_assets.web.site import Site
 from dq_assets.workflows.alerting import composer
 
-HEALTHS = ("blocked", "suspect", "unknown", "healthy")
 PERIODS, HOURLY_PERIODS = 90, 168
 RULES_PER_PAGE, CHARTS_PER_PAGE, LISTED_BATCHES, LISTED_INCIDENTS = 25, 6, 500, 10
-
-
-def worst_first(tables: Iterable[TableStatus]) -> list[TableStatus]:
-    return sorted(
-        tables, key=lambda one: (HEALTHS.index(one.health), not one.stopped_by, one.table.tier, one.table.name)
-    )
 
 
 def tables(site: Site, request: Request) -> Response:
