@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from dq_assets.model.batch import BatchState
-from dq_assets.store.profiles import _VOID
+from dq_assets.store.profiles import STANDS
 from dq_assets.store.queries import Queries
 from dq_assets.store.schema import batches, events, failures, holds, incidents, profiles, results
 
@@ -150,7 +150,7 @@ class Exports(Queries):
             sa.select(*profiles.c["period", "start", "number", "batch_id"], _text(profiles.c.body).label("body"))
             .select_from(profiles.outerjoin(batches, batches.c.id == profiles.c.batch_id))
             .where(profiles.c.table == sa.bindparam("table"), profiles.c.start.in_(sa.bindparam("starts")))
-            .where(batches.c.state.is_(None) | batches.c.state.not_in(_VOID))
+            .where(STANDS)
             .order_by(profiles.c.number)
         )
         found = {}

@@ -16,6 +16,8 @@ from dq_assets.store.schema import batches, keys, marks, profiles, reference_win
 # A period keeps its last few totals, so that a rollback finds the one before.
 KEPT_PER_PERIOD = 5
 _VOID = (BatchState.PENDING, BatchState.ABANDONED, BatchState.ROLLED_BACK)
+# For a profile outer-joined to its batch: the rows that it counts are in the table.
+STANDS = batches.c.state.is_(None) | batches.c.state.not_in(_VOID)
 
 
 class Profiles(Queries):
@@ -43,9 +45,8 @@ class Profiles(Queries):
     def _standing(self, table: str) -> sa.Select[int]:
         """The number of each period's newest total whose batch is in the table."""
         joined = profiles.outerjoin(batches, batches.c.id == profiles.c.batch_id)
-        stands = batches.c.state.is_(None) | batches.c.state.not_in(_VOID)
         newest = sa.select(sa.func.max(profiles.c.number)).select_from(joined)
-        return newest.where(profiles.c.table == table, stands).group_by(profiles.c.period).correlate(None)
+        return newest.where(profiles.c.table == table, STANDS).group_by(profiles.c.period).correlate(None)
 
     def between(self, table: str, first: datetime, last: datetime, zone: tzinfo) -> dict[Partition, Profile]:
         standing = self._standing(table).where(profiles.c.start.between(first, last))

@@ -79,11 +79,6 @@ def exported_reports(workspace: Workspace, batches: Sequence[Batch]) -> dict[str
     return {batch_id: Report(tuple(results)) for batch_id, results in found.items()}
 
 
-def exported_report(workspace: Workspace, batch: Batch) -> Report | None:
-    """The batch's verdicts as the lake has them, which outlast the store's."""
-    return exported_reports(workspace, [batch]).get(batch.id)
-
-
 def reports_of(workspace: Workspace, batches: Sequence[Batch]) -> dict[str, Report]:
     """By batch id: from the store, or from the lake where retention has taken them."""
     with workspace.store.read() as records:

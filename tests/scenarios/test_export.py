@@ -17,7 +17,7 @@ from dq_assets.workflows import export as exporting
 from dq_assets.workflows.batch_rows import find_batch, run_query
 from dq_assets.workflows.export import export, is_due
 from dq_assets.workflows.export_tables import SCHEMAS
-from dq_assets.workflows.exported import exported_report
+from dq_assets.workflows.exported import exported_reports
 from tests.frames import DAY1, DAY2, DAY3, PAYMENTS, payments
 from tests.lake import compact, create, expire_all_but_current
 
@@ -67,7 +67,7 @@ def test_the_five_tables_say_what_happened_and_show_no_cell_value(project):
     assert (incident.id, "open") in ask(project, "SELECT incident_id, state FROM dq.incidents")
     status = "SELECT table_name, status, last_good_version, held_partitions FROM dq.status"
     assert ask(project, status) == [(T, "blocked", good.batch.version, [str(DAY2)])]
-    assert exported_report(project.workspace, held.batch) == project.report(held.batch_id)
+    assert exported_reports(project.workspace, [held.batch])[held.batch_id] == project.report(held.batch_id)
     everything = str([ask(project, f"SELECT * FROM dq.{table}") for table in SCHEMAS])
     assert "Hidden" not in everything
     assert "987654" not in everything
@@ -215,9 +215,8 @@ def test_a_store_restored_from_a_backup_has_its_new_batches_exported(project, tm
     export(project.workspace)
     counts = dict(ask(project, "SELECT batch_id, count(*) FROM dq.results WHERE origin = 'publish' GROUP BY ALL"))
     assert counts == {one.batch_id: len(project.report(first.batch_id).results) for one in (first, lost, new)}
-    assert exported_report(project.workspace, find_batch(project.workspace, new.batch_id)) == project.report(
-        new.batch_id
-    )
+    exported = exported_reports(project.workspace, [find_batch(project.workspace, new.batch_id)])
+    assert exported == {new.batch_id: project.report(new.batch_id)}
 
 
 def test_files_and_snapshots_do_not_pile_up(project, monkeypatch):
