@@ -1,14 +1,16 @@
 """Holds, and the overrides that people made."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from datetime import datetime
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
 from dq_assets.model.batch import Hold, Override
+from dq_assets.store.exports import pages
 from dq_assets.store.queries import Queries
-from dq_assets.store.schema import holds, overrides
+from dq_assets.store.schema import holds, keys, overrides
 
 
 class Holds(Queries):
@@ -22,14 +24,28 @@ class Holds(Queries):
         return [Hold(**row) for row in self._rows(query.where(holds.c.table == table) if table else query)]
 
     def ended_at(self, batch_ids: Iterable[str]) -> datetime | None:
-        query = sa.select(sa.func.max(holds.c.closed_at)).where(holds.c.batch_id.in_(list(batch_ids)))
-        moment: datetime | None = self._connection.scalar(query)
-        return moment
+        latest = sa.select(sa.func.max(holds.c.closed_at))
+        moments = (self._connection.scalar(latest.where(holds.c.batch_id.in_(page))) for page in pages(list(batch_ids)))
+        return max(filter(None, moments), default=None)
 
     def close(self, batch_id: str, at: datetime, partition: str | None = None) -> None:
         """All of a batch's holds, or the one on a partition."""
         query = holds.update().where(holds.c.batch_id == batch_id, holds.c.closed_at.is_(None)).values(closed_at=at)
         self._connection.execute(query if partition is None else query.where(holds.c.partition == partition))
+
+
+@dataclass(frozen=True)
+class Rewind:
+    """A rollback that has begun. Batches are named by their ids."""
+
+    override: Override
+    target: str
+    undone: list[str]
+    restored: list[str]
+
+
+def _rewind_key(table: str) -> str:
+    return f"rewind {table.lower()}"
 
 
 class Overrides(Queries):
@@ -41,3 +57,15 @@ class Overrides(Queries):
         query = sa.select(*(column for column in overrides.c if column.name != "number"))
         query = query.order_by(overrides.c.number.desc())
         return [Override(**row) for row in self._rows(query.where(overrides.c.table == table) if table else query)]
+
+    def begin_rewind(self, rewind: Rewind) -> None:
+        self._upsert(
+            keys, name=_rewind_key(rewind.override.table), value=TypeAdapter(Rewind).dump_json(rewind).decode()
+        )
+
+    def rewind_of(self, table: str) -> Rewind | None:
+        text = self._connection.scalar(sa.select(keys.c.value).where(keys.c.name == _rewind_key(table)))
+        return TypeAdapter(Rewind).validate_json(text) if text else None
+
+    def end_rewind(self, table: str) -> None:
+        self._connection.execute(keys.delete().where(keys.c.name == _rewind_key(table)))

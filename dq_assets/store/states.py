@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from dq_assets.model.result import Status
 from dq_assets.model.severity import Severity
+from dq_assets.store.exports import pages
 from dq_assets.store.queries import Queries
 from dq_assets.store.schema import findings, keys, table_states, waiting
 
@@ -34,7 +35,7 @@ class TableState:
     # The latest verdict of each scheduled check, and when the table was loaded.
     upkeep: dict[str, str] | None = None
     loads: list[str] | None = None
-    # Whether something ended in an error that may pass.
+    # Whether something ended in an error that may pass, or was cut short.
     retry: bool | None = None
     unfinished_since: datetime | None = None
     retired: bool | None = None
@@ -71,6 +72,10 @@ class States(Queries):
 
     def set(self, table: str, **values: Any) -> None:
         self._upsert(table_states, table=table, **values)
+
+    def look_again(self, table: str, now: datetime) -> None:
+        """Before work that a crash could cut short: the table is due, and owed a review, until its next upkeep."""
+        self.set(table, retry=True, due_at=now)
 
     def note_poll(self, now: datetime) -> None:
         """A pass that finds nothing to do leaves no other sign that something is watching."""
@@ -117,4 +122,5 @@ class Waiting(Queries):
         return list(self._connection.scalars(sa.select(waiting.c.partition).where(waiting.c.table == table)))
 
     def remove(self, table: str, partitions: Collection[str]) -> None:
-        self._connection.execute(waiting.delete().where(waiting.c.table == table, waiting.c.partition.in_(partitions)))
+        for page in pages(list(partitions)):
+            self._connection.execute(waiting.delete().where(waiting.c.table == table, waiting.c.partition.in_(page)))

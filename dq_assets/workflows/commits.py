@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dq_assets.audit.auditor import not_judged
-from dq_assets.model import sql
 from dq_assets.model.batch import WATCH_PREFIX, Batch, BatchState, Outcome
 from dq_assets.model.check import TableCheck
 from dq_assets.model.drift import grown
 from dq_assets.model.partition import WHOLE, Partition
+from dq_assets.model.relation import Relation
 from dq_assets.model.result import Report, Result, Status
 from dq_assets.model.scope import CLOCK_SKEW, Subject
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import Rule
 from dq_assets.store.states import TableState
-from dq_assets.tables.base import Load, Removal, TableVersion
+from dq_assets.tables.base import Load, TableVersion
 from dq_assets.workflows import new_rows, quarantine
 from dq_assets.workflows.baseline import Baseline
+from dq_assets.workflows.conflicts import retried
 from dq_assets.workflows.monitoring import Monitoring, monitor_write
 from dq_assets.workflows.new_rows import NewRows
 from dq_assets.workflows.recording import record_audit
@@ -35,6 +36,9 @@ def audit_commits(session: Session, current: TableVersion, run_id: str | None = 
     partitions = {key: Partition.from_key(key, table.zone) for key in waiting}
     closed = {key: one for key, one in partitions.items() if not table.is_open(one, session.now)}
     reshaped = state.seen_schema is None or not state.seen_schema.equals(current.schema)
+    # An audit that was cut short may have left copies of rows that are gone by now.
+    if state.retry and any(rule.severity is Severity.QUARANTINE for rule in table.rules):
+        _replace_copies(session, _next_batch_id(session, state), None)
     if state.bookmark == current.bookmark and not reshaped and not closed:
         return None
     new = new_rows.since(session, current, state.bookmark) if state.bookmark else new_rows.newest(session, current)
@@ -64,6 +68,8 @@ def audit_commits(session: Session, current: TableVersion, run_id: str | None = 
             audited_version=current.version,
             seen_schema=current.schema,
         )
+        if new.shrunk is not None:
+            records.states.look_again(table.name, session.now)
         if not state.accepted_breaks:  # else the accepted schema is ahead of the table's
             records.states.set(
                 table.name, accepted_schema=grown(state.accepted_schema or current.schema, current.schema)
@@ -84,9 +90,7 @@ def _judge(
     run_id: str | None,
 ) -> tuple[Outcome, Monitoring]:
     table = session.table
-    # The same after a crash, so that a second try replaces the first one's quarantined copies.
-    seed = repr((table.name.lower(), state.bookmark, state.last_batch_id))
-    batch_id = WATCH_PREFIX + hashlib.sha256(seed.encode()).hexdigest()[:12]
+    batch_id = _next_batch_id(session, state)
     subject = replace(
         session.subject_in(current, new.rows.shown_as(batch_origin(batch_id)), new.partitions),
         replaced=new.wiped,
@@ -168,7 +172,22 @@ def _copy_to_quarantine(
     if not failed or session.table.mode != "enforce":
         return 0
     rows = quarantine.split(session, subject, [rule for rule in rules if rule.id in failed]).set_aside
-    own = sql.is_in(sql.column(quarantine.BATCH), [sql.literal(batch_id)])
-    base = session.source.open(session.table.quarantine_name)
-    quarantine.write(session, base, batch_id, rows, Removal(matching=lambda before: own))
+    with session.workspace.store.write() as records:
+        records.states.look_again(session.table.name, session.now)
+    _replace_copies(session, batch_id, rows)
     return session.count(rows)
+
+
+def _replace_copies(session: Session, batch_id: str, rows: Relation | None) -> None:
+    name, earlier = session.table.quarantine_name, quarantine.rows_from(batch_id)
+    retried(name, lambda: quarantine.write(session, session.source.open(name), batch_id, rows, earlier))
+
+
+def _next_batch_id(session: Session, state: TableState) -> str:
+    """The same after a crash, so that a second try replaces the first one's quarantined copies."""
+    seed = repr((session.table.name.lower(), state.bookmark, state.last_batch_id))
+    with session.workspace.store.read() as records:
+        # A rollback brings back a state that an earlier audit started from.
+        while records.batches.get(batch_id := WATCH_PREFIX + hashlib.sha256(seed.encode()).hexdigest()[:12]):
+            seed = batch_id
+    return batch_id

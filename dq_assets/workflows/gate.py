@@ -1,72 +1,87 @@
 """The one way into a table: stage, audit, quarantine, then one guarded commit or a hold."""
 
-import random
-import time
+import logging
 from contextlib import suppress
 from dataclasses import replace
 
 from dq_assets.model import keys, sql
 from dq_assets.model.batch import Batch, BatchState, Outcome, new_batch_id
 from dq_assets.model.decision import Basis
-from dq_assets.model.errors import CommitConflictError, DataError, SourceBusyError, VersionGoneError
+from dq_assets.model.errors import CommitConflictError, DataError, DqError, SourceBusyError, StoreError
 from dq_assets.model.partition import WHOLE, key_of
 from dq_assets.tables.base import Removal, TableVersion, Write
 from dq_assets.workflows import quarantine
 from dq_assets.workflows.commits import audit_commits
+from dq_assets.workflows.conflicts import retried
 from dq_assets.workflows.decision import Decision, decide
 from dq_assets.workflows.policy import ask_policy, refusal
+from dq_assets.workflows.quarantine_undo import drop_replaced
 from dq_assets.workflows.recording import add_batch, record_held, record_published
-from dq_assets.workflows.recovery import exclusive, settle_pending
+from dq_assets.workflows.recovery import settle_pending
 from dq_assets.workflows.review import review
 from dq_assets.workflows.session import Session, open_existing
 from dq_assets.workflows.staging import Request, Staged, same_keys, stage
 from dq_assets.workflows.upkeep import judge_upkeep, with_upkeep
 
-MAX_ATTEMPTS = 20
+log = logging.getLogger("dq_assets")
+_FAULTS = (DataError, SourceBusyError, StoreError)
 
 
 def publish(session: Session, request: Request) -> Outcome:
-    with exclusive(session.workspace, session.table, session.now):
+    with session.workspace.store.lock(session.table.name):
         return publish_locked(session, request)
 
 
 def publish_locked(session: Session, request: Request) -> Outcome:
-    if request.idempotency_key is not None:
-        with session.workspace.store.read() as records:
-            if earlier := records.batches.published_with_key(session.table.name, request.idempotency_key):
-                _refuse_reused_key(earlier, request)
-                return Outcome(earlier, records.batches.report(earlier.id))
-    for attempt in range(MAX_ATTEMPTS):
-        try:
-            return _with_upkeep(session, *_attempt(session, request))
-        except CommitConflictError:
-            # Someone else wrote. The audit compared keys with a version that is gone, so it runs again.
-            time.sleep(random.uniform(0, 0.05 * attempt))
-    raise DataError(f"other writers changed {session.table.name} during each of {MAX_ATTEMPTS} audits; try again later")
+    return retried(session.table.name, lambda: publish_once(session, request))
 
 
-def _with_upkeep(session: Session, outcome: Outcome, landed: TableVersion | None) -> Outcome:
-    """Freshness is judged afterwards, on the published table, so that a late load can always land."""
-    with suppress(DataError, SourceBusyError):  # the batch's fate is settled, and the next watch pass will report this
-        if current := landed or session.source.open(session.table.name):
+def publish_once(session: Session, request: Request) -> Outcome:
+    """Under the table's lock. Raises CommitConflictError if someone else wrote meanwhile."""
+    name = session.table.name
+    base = session.source.open(name)
+    # Opened first: an earlier batch's late commit is then either settled here, or conflicts with this one.
+    while settle_pending(session.workspace, session.table, session.now):
+        base = session.source.open(name)
+    with session.workspace.store.read() as records:
+        owes_review = records.states.get(name).retry
+    earlier = _already_published(session, request)
+    if base and (owes_review or not earlier):
+        audit_commits(session, base)  # other writers' commits come first, or this one would carry the cursor past them
+        if owes_review:
+            review(session, base)
+    if earlier:
+        return earlier
+    outcome, landed = _attempt(session, request, base)
+    if outcome.published and landed is None:  # something failed on the way, so the table stays due
+        return outcome
+    # Freshness is judged afterwards, on the published table, so that a late load can always land.
+    with suppress(*_FAULTS):  # the batch's fate is settled, and the next watch pass will report this
+        if current := landed or session.source.open(name):
             return with_upkeep(outcome, judge_upkeep(session, current, outcome.batch.run_id)[0], session)
     return outcome
 
 
-def _refuse_reused_key(earlier: Batch, request: Request) -> None:
-    if (earlier.named_partition or WHOLE) != key_of(request.partition):
-        raise DataError(
-            f'the idempotency key "{request.idempotency_key}" already published {earlier.label}; '
-            "give each batch a key of its own"
-        )
+def _already_published(session: Session, request: Request) -> Outcome | None:
+    name, key, earlier = session.table.name, request.idempotency_key, None
+    with session.workspace.store.read() as records:
+        if key is not None:
+            earlier = records.batches.published_with_key(name, key)
+        elif held := request.releases:
+            later = records.batches.of(name, BatchState.PUBLISHED, after=held.number)
+            earlier = next((batch for batch in later if batch.releases == held.id), None)
+        if earlier is None:
+            return None
+        if (earlier.named_partition or WHOLE) != key_of(request.partition):
+            raise DataError(
+                f'the idempotency key "{key}" already published {earlier.label}; give each batch a key of its own'
+            )
+        return Outcome(earlier, records.batches.report(earlier.id))
 
 
-def _attempt(session: Session, request: Request) -> tuple[Outcome, TableVersion | None]:
-    """With the version that it made, if that is at hand."""
+def _attempt(session: Session, request: Request, base: TableVersion | None) -> tuple[Outcome, TableVersion | None]:
+    """With the version that it made, if all that follows a commit was done."""
     batch_id = new_batch_id()
-    base = session.source.open(session.table.name)
-    if base:  # other writers' commits come first, or this one would carry the cursor past them
-        audit_commits(session, base)
     decision = decide(stage(session, request, base, batch_id))
     staged = decision.staged
     batch = Batch(
@@ -156,12 +171,15 @@ def _leave_in_quarantine(session: Session, batch: Batch, decision: Decision, bas
 
 def _commit(session: Session, batch: Batch, decision: Decision, basis: Basis) -> tuple[Outcome, TableVersion | None]:
     staged, table, store = decision.staged, session.table, session.workspace.store
-    set_aside = session.source.open(table.quarantine_name)
+    set_aside, removal = staged.request.replays or session.source.open(table.quarantine_name), _stale_quarantine(staged)
+    stale = quarantine.replaced(session, set_aside, removal)
     batch = replace(
         batch,
         published_rows=decision.input_rows - decision.set_aside_rows,
         quarantined_rows=decision.set_aside_rows,
         quarantine_version=set_aside.version if set_aside else None,
+        # Kept until the batch is settled, so that no row is ever in neither table, whatever snapshots expire.
+        held_file=session.source.stash(table.name, batch.id, stale, session.engine) if stale else None,
     )
     # Recorded first, so that after a crash the lake can be asked whether this batch landed.
     with store.write() as records:
@@ -169,34 +187,49 @@ def _commit(session: Session, batch: Batch, decision: Decision, basis: Basis) ->
         decision.monitoring.save(records, batch.id, decision.report)
         if staged.request.override and staged.request.override not in records.overrides.of(table.name):
             records.overrides.add(staged.request.override)
+        records.states.look_again(table.name, session.now)
     try:
-        # Quarantine first: if the publish then fails it can be undone, and no row is ever in neither table.
+        # Quarantine first: if the publish then fails it can be undone.
         quarantine_version = quarantine.write(
-            session, set_aside, batch.id, decision.set_aside, _stale_quarantine(staged)
+            session, set_aside, batch.id, decision.set_aside, removal if stale else None
         )
         write = Write(batch.id, staged.rows, staged.conformed.stored, staged.removal, table.partition_by)
         version = session.source.commit(table.name, staged.base, write, session.engine)
-    except (DataError, CommitConflictError):
-        settle_pending(session.workspace, table, session.now)
-        with store.read() as records:
-            settled = records.batches.get(batch.id)
-        if settled is None or settled.state is not BatchState.PUBLISHED:
-            raise
-        return Outcome(settled, decision.report), None
-    batch = replace(batch, state=BatchState.PUBLISHED, version=version, quarantine_version=quarantine_version)
-    landed: TableVersion | None
+    except (DataError, SourceBusyError, CommitConflictError) as error:
+        return Outcome(_landed_anyway(session, batch, error), decision.report), None
+    published = replace(
+        batch, state=BatchState.PUBLISHED, version=version, quarantine_version=quarantine_version, held_file=None
+    )
+    outcome = Outcome(published, decision.report)
     try:
         landed = open_existing(session.workspace, table.name, version)
         with store.write() as records:
-            record_published(records, Outcome(batch, decision.report), table, landed, session.now)
+            record_published(records, outcome, table, landed, session.now)
+        drop_replaced(session.workspace, table, batch)
         if staged.removal:
             review(session, landed, staged.partitions)
-    except (SourceBusyError, VersionGoneError):
-        # The rows have landed, so this must not look like a failure. The next look settles and reviews the batch.
-        with store.write() as records:
-            records.states.set(table.name, retry=True, due_at=session.now)
-        landed = None
-    return Outcome(batch, decision.report), landed
+    except _FAULTS as error:  # the rows have landed, and a caller who saw a failure would send them again
+        log.warning("batch %s is published, and the next watch pass will finish its records: %s", batch.id, error)
+        return outcome, None
+    return outcome, landed
+
+
+def _landed_anyway(session: Session, batch: Batch, error: DqError) -> Batch:
+    """Asks the lake after a commit that reported an error, and raises that error unless the batch is there."""
+    try:
+        settle_pending(session.workspace, session.table, session.now)
+        with session.workspace.store.read() as records:
+            settled = records.batches.get(batch.id)
+    except _FAULTS:
+        if isinstance(error, CommitConflictError):
+            raise
+        raise type(error)(
+            f"{error}. Whether batch {batch.id} landed is not known yet; the next publish or watch pass finds out, "
+            "and a retry with the same idempotency key is safe"
+        ) from None
+    if settled is None or settled.state is not BatchState.PUBLISHED:
+        raise error
+    return settled
 
 
 def _stale_quarantine(staged: Staged) -> Removal | None:

@@ -13,12 +13,13 @@ from dq_assets.model.drift import Change, drift
 from dq_assets.model.errors import DataError, VersionGoneError
 from dq_assets.model.partition import WHOLE
 from dq_assets.model.relation import Relation
-from dq_assets.model.table import TableSpec
+from dq_assets.model.table import TableSpec, WriteMode
 from dq_assets.model.types import storable_schema
 from dq_assets.workflows import quarantine
 from dq_assets.workflows.batch_rows import find_batch, rows_of
+from dq_assets.workflows.conflicts import retried
 from dq_assets.workflows.conform import in_table_terms
-from dq_assets.workflows.gate import publish_locked
+from dq_assets.workflows.gate import publish_locked, publish_once
 from dq_assets.workflows.recording import end_repaired_holds
 from dq_assets.workflows.recovery import exclusive
 from dq_assets.workflows.session import Session, open_existing, open_session
@@ -170,9 +171,16 @@ def replay(workspace: Workspace, name: str) -> Outcome | None:
     """Judge the quarantined rows by today's rules, and publish those that pass. None if there are none."""
     table = workspace.catalogue.usable(name)
     with open_session(workspace, table) as session, exclusive(workspace, table, session.now):
-        set_aside, current = session.source.open(table.quarantine_name), session.source.open(table.name)
-        own = set_aside.rows().filter(quarantine.not_a_copy()) if set_aside else None
-        if own is None or current is None or not session.count(own):
-            return None
-        rows = replace(in_table_terms(quarantine.data_columns(own), current.schema, session.planner), name=table.name)
-        return publish_locked(session, Request(rows, "merge" if table.merge_key else "append", origin="replay"))
+        return retried(table.name, lambda: _replay_once(session))
+
+
+def _replay_once(session: Session) -> Outcome | None:
+    """Another project may have added to the quarantine, or replayed it, since the last try."""
+    table = session.table
+    set_aside, current = session.source.open(table.quarantine_name), session.source.open(table.name)
+    own = set_aside.rows().filter(quarantine.not_a_copy()) if set_aside else None
+    if own is None or current is None or not session.count(own):
+        return None
+    rows = replace(in_table_terms(quarantine.data_columns(own), current.schema, session.planner), name=table.name)
+    write: WriteMode = "merge" if table.merge_key else "append"
+    return publish_once(session, Request(rows, write, origin="replay", replays=set_aside))

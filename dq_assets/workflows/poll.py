@@ -76,7 +76,8 @@ def poll(
             starts[source] = left[0]
         for name, stamp in stamps.items():
             table, state = catalogue.tables.get(name.lower()), states.get(name.lower()) or TableState(name)
-            if (catalogue.problems and catalogue.problems_of(name)) or (not stamp and not expected(table, state)):
+            is_owed = stamp or state.retry or expected(table, state)  # a first publish may have been cut short
+            if (catalogue.problems and catalogue.problems_of(name)) or not is_owed:
                 continue
             if state.unfinished_since and now < state.unfinished_since + AFTER_CRASH and not retry_at_once:
                 continue

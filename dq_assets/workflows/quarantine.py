@@ -52,6 +52,17 @@ def not_a_copy() -> exp.Expr:
     return sql.negate(exp.Like(this=sql.column(BATCH), expression=sql.literal(f"{WATCH_PREFIX}%")))
 
 
+def rows_from(*batch_ids: str) -> Removal:
+    ids = [sql.literal(one) for one in batch_ids]
+    return Removal(matching=lambda rows: sql.is_in(sql.column(BATCH), ids) if ids else exp.false())
+
+
+def replaced(session: Session, base: TableVersion | None, removal: Removal | None) -> Relation | None:
+    """The quarantined rows that a removal takes out, if there are any."""
+    rows = removal.removed(base.rows(removal.span)) if base and removal else None
+    return rows if rows and session.count(rows) else None
+
+
 def data_columns(quarantined: Relation) -> Relation:
     return quarantined.project(pa.schema([field for field in quarantined.schema if not field.name.startswith("_dq_")]))
 
@@ -65,10 +76,9 @@ def write(
 ) -> str | None:
     """Add a batch's rows, in place of the quarantined rows that it replaces. Returns the version afterwards."""
     if rows is None:
-        before = base.rows(removal.span) if base and removal else None
-        if base is None or before is None or removal is None or not session.count(removal.removed(before)):
+        if base is None or (stale := replaced(session, base, removal)) is None:
             return base.version if base else None
-        change = Write(batch_id, before.filter(exp.false()), base.schema, removal)
+        change = Write(batch_id, stale.filter(exp.false()), base.schema, removal)
     else:
         stamped = rows.project(
             with_own_columns(rows.schema), {BATCH: sql.literal(batch_id), AT: sql.literal(session.now)}

@@ -55,4 +55,4 @@ def recheck(
         )
         with workspace.store.write() as records:
             outcome = record_audit(records, Outcome(batch, Report(tuple(results))), session)
-        return with_upkeep(outcome, judge_upkeep(session, current, run_id)[0], session)
+        return with_upkeep(outcome, judge_upkeep(session, current, run_id, reviewed=False)[0], session)

@@ -53,7 +53,11 @@ def record_published(records: Records, outcome: Outcome, table: TableSpec, lande
     """The batch is already in the store as pending; `landed` is the table as it left it."""
     batch, report = outcome.batch, outcome.report
     records.batches.update(
-        batch.id, state=BatchState.PUBLISHED, version=batch.version, quarantine_version=batch.quarantine_version
+        batch.id,
+        state=BatchState.PUBLISHED,
+        version=batch.version,
+        quarantine_version=batch.quarantine_version,
+        held_file=None,
     )
     # One that a release before decision records left pending has none.
     basis = records.decisions.basis(batch.id) or Basis(Definition.of(table), None, 0.0, {})

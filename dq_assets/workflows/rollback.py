@@ -1,22 +1,17 @@
 """Puts a table back as one of its batches left it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dq_assets.model.batch import Batch, BatchState
 from dq_assets.model.clock import current_time
-from dq_assets.model.errors import DataError
-from dq_assets.model.result import Report
+from dq_assets.model.errors import CommitConflictError, DataError, SourceBusyError
 from dq_assets.model.table import TableSpec
-from dq_assets.store.store import Records
-from dq_assets.tables.base import Removal
-from dq_assets.workflows import quarantine
+from dq_assets.store.holds import Rewind
 from dq_assets.workflows.batch_rows import find_batch
-from dq_assets.workflows.exported import reports_of
 from dq_assets.workflows.overrides import override
-from dq_assets.workflows.recording import end_repaired_holds, record_findings
 from dq_assets.workflows.recovery import exclusive
-from dq_assets.workflows.session import open_existing, open_session
+from dq_assets.workflows.rewind import finish_rewind, settle_rewind
+from dq_assets.workflows.session import open_existing
 from dq_assets.workflows.workspace import Workspace
 
 
@@ -54,59 +49,20 @@ def rollback(
             if batch.state is BatchState.PUBLISHED
             and (batch.number > target.number or (current.commit_of(batch.id) and not then.commit_of(batch.id)))
         ]
-        reports = reports_of(workspace, landed)
-        source = workspace.source_of(table.name)
         if target.quarantine_version:
             open_existing(workspace, table.quarantine_name, target.quarantine_version)  # refuses if it has expired
-        source.restore(table.name, target.version)
-        _restore_quarantine(workspace, table, target)
+        rewind = Rewind(record, target.id, [batch.id for batch in undone], [batch.id for batch in restored])
         with workspace.store.write() as records:
-            records.overrides.add(record)
-            for batches, state in ((undone, BatchState.ROLLED_BACK), (restored, BatchState.PUBLISHED)):
-                for batch in batches:
-                    records.batches.update(batch.id, state=state)
-            _restore_findings(records, table, target, reports)
-            end_repaired_holds(records, table, now)
-            records.states.set(
-                table.name,
-                accepted_schema=then.schema,
-                accepted_breaks=None,
-                seen_schema=then.schema,
-                bookmark=then.bookmark,
-                audited_version=then.version,
-                audited_at=now,
-                last_batch_id=target.id,
-            )
-            changed = {partition for batch in undone + restored for partition in batch.partitions}
-            records.events.add(table.name, sorted(changed or target.partitions), "changed")
+            records.overrides.begin_rewind(rewind)
+            records.states.look_again(table.name, now)
+        try:
+            workspace.source_of(table.name).restore(table.name, target.version)
+        except (DataError, SourceBusyError, CommitConflictError):
+            if not settle_rewind(workspace, table, rewind, now):
+                raise
+        else:
+            finish_rewind(workspace, table, rewind, now)
     return Rollback(target, undone, restored)
-
-
-def _restore_findings(records: Records, table: TableSpec, target: Batch, reports: Mapping[str, Report]) -> None:
-    """Those of published batches are worked out again. Those of other writers' earlier rows stay as they are."""
-    origins = {one.batch_id: records.batches.get(one.batch_id) for one in records.findings.of(table.name)}
-    kept = [
-        finding
-        for finding in records.findings.of(table.name)
-        if (batch := origins[finding.batch_id])
-        and batch.in_place
-        and (batch.origin == "schedule" or batch.number < target.number)
-    ]
-    records.findings.clear(table.name)
-    for batch in reversed(records.batches.of(table.name, BatchState.PUBLISHED)):
-        record_findings(records, table, batch, reports[batch.id])
-    for finding in kept:
-        records.findings.put(finding)
-
-
-def _restore_quarantine(workspace: Workspace, table: TableSpec, target: Batch) -> None:
-    source = workspace.source_of(table.name)
-    if target.quarantine_version:
-        source.restore(table.quarantine_name, target.quarantine_version)
-    elif set_aside := source.open(table.quarantine_name):
-        # Emptied, not dropped, so that its history can bring the rows back.
-        with open_session(workspace, table) as session:
-            quarantine.write(session, set_aside, f"rollback-to-{target.id}", None, Removal())
 
 
 def _target(named: Batch, landed: list[Batch], table: TableSpec) -> Batch:

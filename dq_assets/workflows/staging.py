@@ -38,6 +38,8 @@ class Request:
     # For a release: the held batch, and who let it through.
     releases: Batch | None = None
     override: Override | None = None
+    # For a replay: the version of the quarantine that its rows were read from.
+    replays: TableVersion | None = None
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,9 @@ from dq_assets.workflows.session import Session
 RETRY = timedelta(minutes=5)
 
 
-def judge_upkeep(session: Session, current: TableVersion, run_id: str | None = None) -> tuple[Report, Outcome | None]:
+def judge_upkeep(
+    session: Session, current: TableVersion, run_id: str | None = None, *, reviewed: bool = True
+) -> tuple[Report, Outcome | None]:
     """The verdicts now, and the batch that records them if any of them changed."""
     table = session.table
     with session.workspace.store.read() as records:
@@ -33,7 +35,8 @@ def judge_upkeep(session: Session, current: TableVersion, run_id: str | None = N
     subject = replace(session.subject_in(current, empty(table.name, current.schema), ()), commit_times=commits)
     results = session.audit(subject, rules, current)
     quiet, come_back = judge_quiet_period(session, current)
-    changed = _save(session, results, current, run_id, come_back=come_back, loads=[one.isoformat() for one in commits])
+    owed, times = bool(state.retry) and not reviewed, [one.isoformat() for one in commits]
+    changed = _save(session, results, current, run_id, retry=owed, come_back=come_back, loads=times)
     if quiet and changed:
         changed = Outcome(changed.batch, Report(changed.report.results + quiet.report.results))
     return Report(tuple(results)), changed or quiet

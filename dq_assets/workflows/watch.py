@@ -13,7 +13,7 @@ from dq_assets.store.store import LOCK_SECONDS
 from dq_assets.workflows.commits import audit_commits
 from dq_assets.workflows.discovery import take_in
 from dq_assets.workflows.poll import Due, Poll, expected, full_stamp, poll
-from dq_assets.workflows.recovery import exclusive
+from dq_assets.workflows.recovery import settle_pending
 from dq_assets.workflows.review import review
 from dq_assets.workflows.session import Session, open_session
 from dq_assets.workflows.upkeep import judge_upkeep, report_unavailable, with_upkeep
@@ -66,7 +66,7 @@ def _look_at_each(
             continue  # it is busy, and each of its tables would wait in vain
         progress(table.name)
         try:
-            with open_session(workspace, table, now) as session, exclusive(workspace, table, session.now, wait):
+            with open_session(workspace, table, now) as session, workspace.store.lock(table.name, wait):
                 outcome = _look(session, due, run_id)
         except TableBusyError:
             if wait == LOCK_SECONDS:
@@ -77,7 +77,7 @@ def _look_at_each(
             with workspace.store.write() as records:  # its review may be what was cut short
                 records.states.set(table.name, retry=True)
             continue
-        except DataError as error:  # an unfinished publish could not be settled
+        except DataError as error:  # its engine could not be opened
             done.faults[table.name] = str(error)
             continue
         done.outcomes += [outcome] if outcome else []
@@ -100,14 +100,19 @@ def _look(session: Session, due: Due, run_id: str | None) -> Outcome | None:
     audited: Outcome | None = None
     upkeep: tuple[Report, Outcome | None] = Report(), None
     try:
+        settled = settle_pending(session.workspace, table, session.now)
         if current := session.source.open(table.name):
             current.require_readable()
             audited = audit_commits(session, current, run_id)
-            if state.retry or not (state.stamp or "").startswith(_stamp(session, due).split()[0]):
+            if settled or state.retry or not (state.stamp or "").startswith(_stamp(session, due).split()[0]):
                 review(session, current)
             upkeep = judge_upkeep(session, current, run_id)
         elif expected(table, state):
             upkeep = report_unavailable(session, None, run_id)
+        else:  # it has yet to be built
+            with store.write() as records:
+                records.states.set(table.name, stamp=None, unfinished_since=None, retry=False, due_at=None)
+            return None
     except DataError as error:
         upkeep = report_unavailable(session, error, run_id)
     stamp = _stamp(session, due)

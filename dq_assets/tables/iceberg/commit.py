@@ -23,12 +23,13 @@ from pyiceberg.transforms import IdentityTransform
 from dq_assets.engines.base import Engine
 from dq_assets.model import sql
 from dq_assets.model.drift import drift
-from dq_assets.model.errors import DataError
+from dq_assets.model.errors import CommitConflictError, DataError
 from dq_assets.model.relation import FILE_COLUMN, Relation
 from dq_assets.tables.base import Removal, Write
 from dq_assets.tables.iceberg.files import local_path
 from dq_assets.tables.iceberg.version import BATCH_PROPERTY, IcebergVersion, write_id
 from dq_assets.tables.iceberg.writing import write_files
+from dq_assets.tables.receipts import with_receipt
 
 
 class _Transaction(Transaction):
@@ -152,6 +153,7 @@ def _commit(
                 snapshot.delete_data_file(file)
             for file in added:
                 snapshot.append_data_file(file)
+        transaction.set_properties(with_receipt(table.properties, write.batch_id, str(snapshot.snapshot_id)))
     except BaseException:
         _delete(table.io, added)
         raise
@@ -166,6 +168,11 @@ def _commit(
         if not landed:
             _delete(table.io, added)
             raise
+    except ValueError as error:
+        if "older than last sequence number" not in str(error):
+            raise
+        _delete(table.io, added)
+        raise CommitConflictError(f"another writer committed to a branch of {table.name()[-1]}; try again") from None
     return str(snapshot.snapshot_id)
 
 
