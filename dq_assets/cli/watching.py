@@ -10,6 +10,11 @@ from dq_assets.model.errors import DataError
 
 app = typer.Typer()
 _MOST_LISTED = 20
+_NO_SOURCES = "To watch your own lake, name its catalog under sources in dq.yaml, and run this again."
+_NO_TABLES = (
+    'No table was found in the source "{}". Check its address, include and exclude in dq.yaml. '
+    "For a SQL catalog, the source must have the catalog name that its writers use."
+)
 
 
 @app.command()
@@ -41,7 +46,10 @@ def discover(project: Root = HERE, format_: AsFormat = Format.TABLE) -> None:
         print_table(news[:_MOST_LISTED])
         say("...\n" if len(news) > _MOST_LISTED else "")
     say(f"Tables in discovered.json: {len(rows):,}, of which {len(added):,} new, {len(vanished):,} vanished.")
-    say("Run dq watch to audit them now, or reload the code location in Dagster.")
+    for source in found.empty_sources:
+        say(_NO_TABLES.format(source) if workspace.settings.sources else _NO_SOURCES)
+    if rows:
+        say("Run dq watch to audit them now, or reload the code location in Dagster.")
     if vanished:
         say("A vanished table is a failure until you run dq retire TABLE.")
 

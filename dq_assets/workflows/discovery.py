@@ -24,6 +24,7 @@ class Discovery:
     added: list[str]
     # Recorded before and not there now. They stay until they are retired.
     vanished: list[str]
+    empty_sources: list[str]
 
 
 def listed(workspace: Workspace, source: str) -> list[str]:
@@ -65,12 +66,14 @@ def take_in(workspace: Workspace, names: Sequence[str], progress: Callable[[str]
 def discover(workspace: Workspace, progress: Callable[[str], None] = lambda name: None) -> Discovery:
     """Write every table to the file that definitions load."""
     recorded = {table.name.lower() for table in read_discovered(workspace.root)}
-    present = [name for source in workspace.settings.source_names for name in listed(workspace, source)]
+    by_source = {source: listed(workspace, source) for source in workspace.settings.source_names}
+    present = [name for names in by_source.values() for name in names]
     take_in(workspace, present, progress)
     tables, there = [one for one in workspace.discovered.values() if one.listed], {name.lower() for name in present}
     write_discovered(workspace.root, tables)
     added = sorted(name for name in present if name.lower() not in recorded)
-    return Discovery(tables, added, sorted(table.name for table in tables if table.name.lower() not in there))
+    vanished = sorted(table.name for table in tables if table.name.lower() not in there)
+    return Discovery(tables, added, vanished, [source for source, names in by_source.items() if not names])
 
 
 def retire(workspace: Workspace, name: str, reason: str, who: str | None = None) -> None:

@@ -133,3 +133,11 @@ def test_bad_input_gives_a_message_and_changes_nothing(dq, project, command, nam
     assert code == 2
     assert named in error
     assert project.batches() == []
+
+
+def test_discover_says_what_to_check_when_it_finds_nothing(dq, tmp_path):
+    dq("init")
+    assert "name its catalog under sources" in dq("discover")[1]
+    (tmp_path / "dq.yaml").write_text("sources: {prod: {catalog: {uri: 'sqlite:///catalog.db', warehouse: ./lake}}}")
+    code, printed, _ = dq("discover")
+    assert code == 0 and 'No table was found in the source "prod"' in printed and "dq watch" not in printed
