@@ -1,6 +1,6 @@
 """One grouped scan in place of a scan for each partition, where many partitions are asked the same."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -9,8 +9,8 @@ from sqlglot import exp
 
 from dq_assets.audit import statistics
 from dq_assets.audit.planner import Planner
+from dq_assets.audit.runaways import optional
 from dq_assets.model import sql
-from dq_assets.model.errors import DataError
 from dq_assets.model.measure import Aggregate, Count, Measure, Rows
 from dq_assets.model.partition import Partition
 from dq_assets.model.relation import calls_python
@@ -34,7 +34,7 @@ def measure_in_scopes(
     values: dict[Measure, Any] = {}
     for where, asked in by_filter.items():
         if shared := {value: each for value, each in asked.items() if len(each) >= MIN_PARTITIONS}:
-            with suppress(DataError, OverflowError, ValueError):  # measured alone, a fault stays with its partition
+            with optional(), suppress(OverflowError, ValueError):  # measured alone, a fault stays with its partition
                 values |= _scan(subject, where, shared, planner)
     return values | planner.measure(measure for _, measure in wanted if measure not in values)
 
@@ -55,11 +55,13 @@ def _scan(subject: Subject, where: exp.Expr | None, asked: _Asked, planner: Plan
     start = by.start_of(rows)
     named = [sql.named(value, f"_dq_{number}") for number, value in enumerate([start, *asked])]
     query = rows.select(*named, where=by.contains(rows, *partitions)).group_by(start)
-    starts, *found = (column.to_pylist() for column in planner.value(Rows(query, len(partitions))).columns)
+    # Where clocks change, two groups can lie in one partition, which is then left open.
+    starts, *found = (column.to_pylist() for column in planner.value(Rows(query, 2 * len(partitions))).columns)
     homes = [Partition.containing(moment, by.grain, subject.table.zone) for moment in starts]
+    groups = Counter(homes)
     return {
         each[home]: value
         for each, column in zip(asked.values(), found, strict=True)
         for home, value in zip(homes, column, strict=True)
-        if home in each
+        if home in each and groups[home] == 1
     }

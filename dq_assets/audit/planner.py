@@ -2,31 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 from sqlglot import exp
 
-from dq_assets.audit import statistics, text_scans
+from dq_assets.audit import small_files, statistics, text_scans
 from dq_assets.audit.lookups import Shortcut, cluster_shortcut, shortcut
+from dq_assets.audit.runaways import Runaways, optional
 from dq_assets.engines.base import Engine
 from dq_assets.engines.duckdb import DuckDBEngine
 from dq_assets.model import sql
-from dq_assets.model.errors import DataError
+from dq_assets.model.errors import DataError, TimeLimitError
 from dq_assets.model.measure import Aggregate, ContainedKey, Count, Measure, Rows, UniqueKey
-from dq_assets.model.relation import Input, ParquetFiles, Relation, as_written, attachment, calls_python, inputs
-
-MANY_FILES, SMALL_FILE_ROWS, GATHERED_COLUMNS = 100, 2_000, 40
+from dq_assets.model.relation import Input, Relation, as_written, calls_python, inputs
 
 
 class Planner:
     def __init__(self, engine: Engine, explain: Callable[[str], None] | None = None) -> None:
         """`explain` is told each query that runs, and each measure that needed none, as SQL."""
         self.engine = engine
+        self.runaways = Runaways()
         self._explain = explain
         self._shortcuts: dict[Measure, Shortcut] = {}
-        self._gathered: set[Input] = set()
+        self._gathered: set[exp.Expr] = set()
         self._homes: dict[Input, Callable[[], Engine]] = {}
 
     def measure_at_home(self, rows: Relation, engine: Callable[[], Engine]) -> None:
@@ -39,9 +38,13 @@ class Planner:
         return home() if home else self.engine
 
     def measure(self, wanted: Iterable[Measure]) -> dict[Measure, Any]:
-        """Each measure's value, or the DataError that kept it from being measured."""
+        """Each measure's value, or the DataError that kept it from being measured. A time-out raises."""
         wanted = list(dict.fromkeys(wanted))
-        self._gather_small_files(wanted)
+        for files in small_files.worth_gathering(wanted):
+            if isinstance(self.engine, DuckDBEngine) and files not in self._gathered:
+                self._gathered.add(files)
+                with optional():
+                    self.engine.gather(files)
         values: dict[Measure, Any] = {}
         scans: dict[tuple[Relation, Measure | bool], dict[Measure, exp.Expr]] = defaultdict(dict)
         simpler: dict[Measure, Count | Aggregate] = {}
@@ -52,6 +55,8 @@ class Planner:
                     continue
                 plain = simpler[measure] = self._without_claim(measure)
                 settled = statistics.settle(plain)
+            except TimeLimitError:
+                raise
             except DataError as error:
                 values[measure] = error
                 continue
@@ -83,22 +88,6 @@ class Planner:
         """Further scans can pay on DuckDB. On a cluster, one shared scan is what counts."""
         return isinstance(self.engine, DuckDBEngine) and self._engine_for(rows.tree) is self.engine
 
-    def _gather_small_files(self, wanted: list[Measure]) -> None:
-        """Opening a small file costs more than reading it, and each lookup would open them all again."""
-        for rows in {measure.rows for measure in wanted if isinstance(measure, Count) and measure.claim}:
-            files = attachment(rows.tree)
-            if (
-                not isinstance(files, ParquetFiles)
-                or files in self._gathered
-                or not isinstance(self.engine, DuckDBEngine)
-            ):
-                continue
-            small = 0 < files.rows <= SMALL_FILE_ROWS * len(files.paths) and len(rows.schema) <= GATHERED_COLUMNS
-            if small and len(files.paths) >= MANY_FILES:
-                self._gathered.add(files)
-                with suppress(DataError):  # the queries will meet the same fault and report it
-                    self.engine.gather(rows.tree)
-
     def _run(self, query: exp.Expr) -> pa.Table:
         if self._explain:
             self._explain(as_written(query).sql("duckdb", pretty=True) + ";")
@@ -113,7 +102,7 @@ class Planner:
         if not (isinstance(measure, Count) and measure.claim):
             return measure
         if measure not in self._shortcuts:
-            with suppress(DataError):  # the plain plan will meet the same fault and report it
+            with optional():
                 if found := self._shortcut(measure.claim):
                     self._shortcuts[measure] = found
                     self._tell(found.how, measure)
@@ -141,7 +130,7 @@ class Planner:
         values: dict[Measure, Any] = {}
         if not text_scans.is_large(rows):
             return self._scan(rows, wanted)
-        with suppress(DataError):
+        with optional():
             for distinct, sums in text_scans.by_value(rows, wanted, self._run).items():
                 values |= self._scan(distinct, sums)
         rest = {measure: text_scans.bytes_first(value) for measure, value in wanted.items() if measure not in values}
@@ -155,6 +144,8 @@ class Planner:
             if found.num_rows != 1 or found.num_columns != len(wanted) + 1:
                 raise DataError("the metric must give one value")
             return {measure: _scalar(found.column(number)) for number, measure in enumerate(wanted)}
+        except TimeLimitError:
+            raise
         except DataError as error:
             if len(wanted) == 1:
                 return dict.fromkeys(wanted, error)

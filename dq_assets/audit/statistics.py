@@ -43,7 +43,8 @@ def _unguarded(value: exp.Expr, rows: Relation, total: int) -> exp.Expr:
     if isinstance(value, exp.Case) and len(value.args["ifs"]) == 1 and not (value.this or value.args.get("default")):
         condition, column = value.args["ifs"][0].this, value.args["ifs"][0].args["true"]
         nulls = column_statistics(rows, column).nulls
-        if nulls is not None and condition.this == column and _true_rows(condition, rows, total) == total - nulls:
+        bounds_it = type(condition) in _COMPARISONS and condition.this == column
+        if nulls is not None and bounds_it and _true_rows(condition, rows, total) == total - nulls:
             return cast(exp.Expr, column)
     return value
 

@@ -21,6 +21,7 @@ from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import line_of, read_yaml
 from dq_assets.engines.base import EngineChoice
 from dq_assets.model.errors import Place, Problem, RuleError
+from dq_assets.model.limits import Limits
 from dq_assets.model.values import AnyCase, Duration, Strict, Text, Typed
 from dq_assets.tables.registry import SOURCE_TYPES
 
@@ -112,6 +113,7 @@ class Settings(Strict):
     tables: tuple[Pattern, ...] = Field((), description="For each key, the first pattern that gives it wins.")
     tiers: dict[Tier, dict[Literal[DefaultName, "written"], Switch]] = Field({})
     sets: dict[Text, Annotated[tuple[Typed, ...], Field(min_length=1)]] = Field({})
+    limits: Limits = Limits()
     alerts: AlertSettings = AlertSettings()
     results: ResultSettings = ResultSettings()
     cleanup: CleanupSettings = CleanupSettings()
@@ -193,9 +195,10 @@ class Settings(Strict):
         configured = self.sources.get(source, SourceSettings())
         name = name or configured.engine_name
         given = {"spark": configured.spark, "trino": configured.trino}.get(name, {})
-        return EngineChoice(
-            name, {key: self.expanded(text, "sources", source, name, key) for key, text in given.items()}
-        )
+        options = {key: self.expanded(text, "sources", source, name, key) for key, text in given.items()}
+        if name == "trino" and options:
+            options.setdefault("timeout", f"{int(self.limits.time.total_seconds())}s")
+        return EngineChoice(name, options, self.limits)
 
     def place(self, *path: str | int) -> Place:
         return Place(SETTINGS_FILE, line_of(self._document, path, 1))

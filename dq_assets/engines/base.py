@@ -7,6 +7,7 @@ from typing import Protocol
 import pyarrow as pa
 from sqlglot import exp
 
+from dq_assets.model.limits import Limits
 from dq_assets.model.relation import Relation
 
 # Where an engine keeps its short-lived tables. Discovery skips it.
@@ -18,10 +19,14 @@ class EngineChoice:
     name: str = "duckdb"
     # The source's settings under the engine's name, with environment variables filled in.
     options: Mapping[str, str] = field(default_factory=dict, repr=False)
+    limits: Limits = field(default_factory=Limits)
 
 
 class Engine(Protocol):
     """One session, in one table's time zone. A failed query raises EngineError, with cell values masked."""
+
+    @property
+    def limits(self) -> Limits: ...
 
     def run(self, query: exp.Expr) -> pa.Table:
         """For small results."""

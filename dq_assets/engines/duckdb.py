@@ -3,11 +3,10 @@
 import glob
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import tzinfo
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import duckdb
 import pyarrow as pa
@@ -17,10 +16,13 @@ from sqlglot.errors import ErrorLevel, UnsupportedError
 
 from dq_assets.engines.base import EngineChoice
 from dq_assets.engines.duckdb_database import new_connection
-from dq_assets.engines.error_text import masked_error
+from dq_assets.engines.error_text import is_from_the_system, masked_error
 from dq_assets.engines.footers import FooterStatistics
+from dq_assets.engines.scratch import scratch_folder
+from dq_assets.engines.time_limits import Watchdog, call_within
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError, EngineError
+from dq_assets.model.limits import Limits
 from dq_assets.model.masking import without_secrets
 from dq_assets.model.relation import (
     FILE_COLUMN,
@@ -47,27 +49,45 @@ _VALUE_FREE = (
     duckdb.OutOfMemoryException,
     duckdb.InterruptException,
 )
+_NEEDS_MEMORY = "make the query cheaper, or raise memory under limits in dq.yaml"
 
 
 class DuckDBEngine:
-    def __init__(self, zone: tzinfo, show_values: bool) -> None:
-        self._show_values = show_values
+    def __init__(self, zone: tzinfo, show_values: bool, limits: Limits) -> None:
+        self.limits, self._zone, self._show_values = limits, zone, show_values
         self._function_error: DataError | None = None
-        self._attached: set[Attachment] = set()
+        self._unreadable: dict[Stream, Exception] = {}
         self._cleanup = ExitStack()
-        self._connection = self._cleanup.enter_context(new_connection())
-        self._connection.execute(f"SET TimeZone = {_text(str(zone))}; SET enable_progress_bar = false")
+        self._connect()
+
+    def _connect(self) -> None:
+        self._attached: set[Attachment] = set()
+        self._connection = self._cleanup.enter_context(new_connection(self.limits.memory))
+        self._connection.execute(f"SET TimeZone = {_text(str(self._zone))}; SET enable_progress_bar = false")
 
     def close(self) -> None:
         self._cleanup.close()
 
+    def _watchdog(self) -> Watchdog:
+        return Watchdog(self.limits.time, self._connection.interrupt)
+
     def run(self, query: exp.Expr) -> pa.Table:
         with self._errors(query):
-            return self._connection.sql(self._prepare(query)).to_arrow_table()
+            text = self._prepare(query)
+            with self._watchdog().running():
+                return self._connection.sql(text).to_arrow_table()
 
     def stream(self, query: exp.Expr) -> Iterator[pa.RecordBatch]:
         with self._errors(query):
-            yield from self._connection.sql(self._prepare(query)).to_arrow_reader(STREAM_ROWS)
+            text, watchdog = self._prepare(query), self._watchdog()
+            with watchdog.running():
+                batches = iter(self._connection.sql(text).to_arrow_reader(STREAM_ROWS))
+            while True:
+                with watchdog.running():
+                    batch = next(batches, None)
+                if batch is None:
+                    return
+                yield batch
 
     def describe(self, query: exp.Expr) -> pa.Schema:
         return self.run(sql.select(source=sql.subquery(query, "described")).limit(0)).schema
@@ -81,31 +101,50 @@ class DuckDBEngine:
             else sql.column(field.name)
             for field in schema
         ]
-        path = self._scratch_file()
         with self._errors(query):
-            rows = self._prepare(sql.select(*exact, source=sql.subquery(query, "kept")))
-            self._connection.execute(f"COPY ({rows}) TO {_text(path)} (FORMAT parquet, COMPRESSION lz4)")
+            path = self._copy(sql.select(*exact, source=sql.subquery(query, "kept")), "COMPRESSION lz4")
         statistics = FooterStatistics([path])
         return Relation(name, leaf(ParquetFiles(query, [path], rows=statistics.rows)), schema, statistics)
 
     def gather(self, files: exp.Expr) -> None:
         """Read a leaf's many small files once, so that each later query opens only one."""
-        path = self._scratch_file()
         with self._errors(files):
-            rows = self._prepare(sql.select(source=files))
-            self._connection.execute(
-                f"COPY ({rows}) TO {_text(path)} (FORMAT parquet, COMPRESSION uncompressed, PRESERVE_ORDER false)"
-            )
+            path = self._copy(sql.select(source=files), "COMPRESSION uncompressed, PRESERVE_ORDER false")
             self._connection.execute(
                 f"CREATE OR REPLACE TEMP VIEW {files.name} AS {_read_parquet(ParquetFiles(files, [path]))}"
             )
 
-    @cached_property
-    def _folder(self) -> str:
-        return self._cleanup.enter_context(TemporaryDirectory(prefix="dq-"))
+    def _copy(self, query: exp.Expr, options: str) -> str:
+        rows = self._prepare(query)
+        with self._scratch_file() as path, self._watchdog().running():
+            self._connection.execute(f"COPY ({rows}) TO {_text(path)} (FORMAT parquet, {options})")
+        return path
 
-    def _scratch_file(self) -> str:
-        return str(Path(self._folder, f"{fresh_name()}.parquet"))
+    def _keep(self, source: Stream) -> str:
+        """A stream can be read once, and rules read many times."""
+        if source in self._unreadable:  # else each rule would fetch it again, or wait for the same dead server
+            raise self._unreadable[source]
+        try:
+            with self._scratch_file() as path, pq.ParquetWriter(path, source.schema, compression="lz4") as writer:
+                for batch in source.batches():
+                    writer.write_batch(batch)
+        except Exception as error:
+            self._unreadable[source] = error
+            raise
+        return path
+
+    @cached_property
+    def _folder(self) -> Path:
+        return self._cleanup.enter_context(scratch_folder())
+
+    @contextmanager
+    def _scratch_file(self) -> Iterator[str]:
+        path = self._folder / f"{fresh_name()}.parquet"
+        try:
+            yield str(path)
+        except Exception:
+            path.unlink(missing_ok=True)  # on a full disk, holding the batch needs the room
+            raise
 
     def _prepare(self, query: exp.Expr) -> str:
         for node in query.find_all(exp.Table, exp.Anonymous):
@@ -128,20 +167,17 @@ class DuckDBEngine:
             case ParquetFiles():
                 rows = _read_parquet(source)
             case Stream():
-                # A stream can be read once, and rules read many times.
-                path = self._scratch_file()
-                with pq.ParquetWriter(path, source.schema, compression="lz4") as writer:
-                    for batch in source.batches():
-                        writer.write_batch(batch)
-                rows = _read_parquet(ParquetFiles(source.origin, [path]))
+                rows = _read_parquet(ParquetFiles(source.origin, [self._keep(source)]))
             case _:
                 raise EngineError(f"DuckDB cannot read {type(source).__name__}")
         self._connection.execute(f"CREATE TEMP VIEW {name} AS {rows}")
 
     def _create_function(self, name: str, function: RowFunction) -> None:
         def accepts(rows: pa.ChunkedArray) -> pa.Array:
+            batch = pa.RecordBatch.from_struct_array(rows.combine_chunks())
             try:
-                return function.accepts(pa.RecordBatch.from_struct_array(rows.combine_chunks()))
+                # DuckDB cannot interrupt Python.
+                return call_within(self.limits.time, lambda: function.accepts(batch))
             except DataError as error:
                 self._function_error = error  # DuckDB keeps only its text, which would then be masked
                 raise
@@ -150,10 +186,11 @@ class DuckDBEngine:
         row_type = self._connection.sqltype(sql_type(members).sql("duckdb"))
         boolean = self._connection.sqltype("BOOLEAN")
         self._connection.create_function(name, accepts, [row_type], boolean, type="arrow", null_handling="special")  # type: ignore[call-overload]
-        self._cleanup.callback(self._connection.remove_function, name)  # it would outlive the connection
+        self._cleanup.callback(_remove_function, self._connection, name)
 
     @contextmanager
     def _errors(self, query: exp.Expr) -> Iterator[None]:
+        self._function_error = None
         try:
             yield
         except UnsupportedError as error:
@@ -161,10 +198,14 @@ class DuckDBEngine:
         except DataError:
             raise
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            raised, self._function_error = self._function_error, None
-            if raised:
-                raise raised from None
-            raise EngineError(error_message(error, query, self._paths(), show_values=self._show_values)) from None
+            if self._function_error:
+                raise self._function_error from None
+            message = error_message(error, query, self._paths(), show_values=self._show_values)
+            if isinstance(error, duckdb.OutOfMemoryException):
+                message = f"{message.partition(' Possible solutions')[0]}; {_NEEDS_MEMORY}"
+            elif isinstance(error, duckdb.FatalException | duckdb.InternalException):
+                self._connect()  # the database is now unusable, and the other rules are not at fault
+            raise EngineError(message) from None
 
     def _paths(self) -> list[str]:
         return [path for source in self._attached if isinstance(source, ParquetFiles) for path in source.paths]
@@ -175,9 +216,15 @@ def error_message(
 ) -> str:
     """DuckDB's own words on one line, with no secret and by default no cell value."""
     message = re.split(r"\n+LINE \d+:|\n\s*Candidate functions", str(error))[0]
-    if not (show_values or isinstance(error, (*_VALUE_FREE, FileNotFoundError, PermissionError))):
+    if not (show_values or isinstance(error, _VALUE_FREE) or is_from_the_system(error)):
         message = masked_error(message, query or exp.Null(), list(paths))
     return without_secrets(" ".join(message.split())[:1000])
+
+
+def _remove_function(connection: duckdb.DuckDBPyConnection, name: str) -> None:
+    """It would outlive the connection."""
+    with suppress(duckdb.Error):  # the database has failed, and the function goes with it
+        connection.remove_function(name)
 
 
 def _text(value: str) -> str:
@@ -212,4 +259,4 @@ def _by_field_id(fields: pa.Schema | pa.StructType) -> str:
 
 
 def connect(choice: EngineChoice, zone: tzinfo, *, show_values: bool) -> DuckDBEngine:
-    return DuckDBEngine(zone, show_values)
+    return DuckDBEngine(zone, show_values, choice.limits)

@@ -1,36 +1,57 @@
-"""The one DuckDB database of a process. Starting one costs more than auditing a small table.
+"""The DuckDB database of a process, one for each memory limit. Starting one costs more than auditing a small table.
 
 It holds no data and caches no file. Each session has its own connection, with its own views and time zone.
 """
 
+import atexit
+import ctypes
 import os
-from functools import cache
-from tempfile import TemporaryDirectory
+from contextlib import ExitStack
 from threading import Lock
 
 import duckdb
+from pydantic import ByteSize, TypeAdapter
 
-_connecting = Lock()
+from dq_assets.engines.scratch import scratch_folder
+
+# DuckDB would take 80% of the machine's or the container's memory, and several runs often share that.
+ITS_SHARE, OUR_SHARE, SMALL_MACHINE_BYTES = 0.8, 0.25, 2**30
+
+# By process too, since a forked child has none of its parent's threads.
+_databases: dict[tuple[int, int | None], duckdb.DuckDBPyConnection] = {}
+_connecting: dict[int, Lock] = {}
+_spills = ExitStack()
+atexit.register(_spills.close)
+if hasattr(os, "register_at_fork"):
+    # A child never frees them: closing its parent's database, as it would on exit, aborts the process.
+    os.register_at_fork(after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(_databases)))
 
 
-@cache
-def _database(process: int) -> tuple[duckdb.DuckDBPyConnection, TemporaryDirectory[str]]:
-    """By process, since a forked child has none of its parent's threads."""
-    spill = TemporaryDirectory(prefix="dq-")
+def new_connection(memory: int | None) -> duckdb.DuckDBPyConnection:
+    key = os.getpid(), memory
+    with _connecting.setdefault(os.getpid(), Lock()):
+        try:
+            if key in _databases:
+                return _databases[key].cursor().execute("SELECT 1")
+        except duckdb.FatalException:  # after an internal error, it refuses all further work
+            pass
+        _databases[key] = _start(memory)
+        return _databases[key].cursor()
+
+
+def _start(memory: int | None) -> duckdb.DuckDBPyConnection:
     config = {
         # A name in a rule must never reach a Python variable or make DuckDB download anything.
         "python_enable_replacements": False,
         "autoinstall_known_extensions": False,
-        "temp_directory": spill.name,
+        "temp_directory": str(_spills.enter_context(scratch_folder())),
         "enable_external_file_cache": False,
     }
-    return duckdb.connect(config=config), spill  # type: ignore[arg-type]
+    database = duckdb.connect(config=config)  # type: ignore[arg-type]
+    return database.execute("SET memory_limit = ?", [f"{memory or _default_memory(database)}B"])
 
 
-def new_connection() -> duckdb.DuckDBPyConnection:
-    with _connecting:
-        try:
-            return _database(os.getpid())[0].cursor().execute("SELECT 1")
-        except duckdb.FatalException:  # after an internal error, it refuses all further work
-            _database.cache_clear()
-            return _database(os.getpid())[0].cursor()
+def _default_memory(database: duckdb.DuckDBPyConnection) -> int:
+    ((shown,),) = database.execute("SELECT current_setting('memory_limit')").fetchall()
+    its_own = int(TypeAdapter(ByteSize).validate_python(shown))
+    return max(int(its_own / ITS_SHARE * OUR_SHARE), min(its_own, SMALL_MACHINE_BYTES))

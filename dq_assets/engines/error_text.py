@@ -17,6 +17,11 @@ _HARMLESS = frozenset(
 _TOKEN = re.compile(r"""(?<!\w)'.*'|".*"|[^\W_]+(?:_[^\W_]+)*""", re.DOTALL)
 
 
+def is_from_the_system(error: Exception) -> bool:
+    """Such as a full disk. Its text names a file at most."""
+    return isinstance(error, FileNotFoundError | PermissionError) or (isinstance(error, OSError) and bool(error.errno))
+
+
 def masked_error(message: str, query: exp.Expr, paths: list[str]) -> str:
     names = {name.name.lower() for name in query.find_all(exp.Identifier)}
 

@@ -10,6 +10,14 @@ from dq_assets.model.errors import DataError
 from dq_assets.model.relation import ColumnStatistics, combined, has_exact_bounds
 
 
+def read_footer(file: str | pa.NativeFile) -> pq.FileMetaData:
+    reader = pq.ParquetReader()  # half the cost of read_metadata, which also converts each schema
+    reader.open(file)
+    footer = reader.metadata
+    reader.close()
+    return footer
+
+
 class FooterStatistics:
     def __init__(self, paths: Sequence[str]) -> None:
         self._paths = paths
@@ -20,10 +28,7 @@ class FooterStatistics:
         found = []
         for path in self._paths:
             try:
-                reader = pq.ParquetReader()  # half the cost of read_metadata, which also converts each schema
-                reader.open(path)
-                found.append(reader.metadata)
-                reader.close()
+                found.append(read_footer(path))
             except (pa.ArrowException, OSError) as error:
                 raise DataError(f"{path} cannot be read as Parquet: {error}") from None
         return found

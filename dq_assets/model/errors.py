@@ -49,6 +49,10 @@ class EngineError(DataError):
     """A query failed. Cell values in the message are already masked."""
 
 
+class TimeLimitError(EngineError):
+    """A query was stopped at its time limit. Trying it again in parts would wait as long for each."""
+
+
 class UnsupportedTableError(DataError):
     """The table uses a feature that this engine cannot read, so trying again will not help."""
 

@@ -98,6 +98,8 @@ class Input(Attachment):
     origin: exp.Expr
     # For an engine that can read the table itself. Finding out may cost a look at the catalog.
     served: Callable[[], Served | None] | None = field(default=None, kw_only=True)
+    # Raises DataError if one of its files is missing or cut short, which statistics would not show.
+    require_intact: Callable[[], None] | None = field(default=None, kw_only=True)
 
     @cached_property
     def written(self) -> exp.Expr:
@@ -204,6 +206,16 @@ class Relation:
         sources = set(inputs(self.tree))
         in_files = sum(source.rows for source in sources if isinstance(source, ParquetFiles))
         return in_files + sum(len(source.table) for source in sources if isinstance(source, Frame))
+
+    def damage(self) -> DataError | None:
+        """What is wrong with the files that hold these rows, if anything."""
+        try:
+            for source in set(inputs(self.tree)):
+                if source.require_intact:
+                    source.require_intact()
+        except DataError as error:
+            return error
+        return None
 
     def near(self, name: str, low: Any, high: Any) -> "Relation":
         return self.prune(name, low, high) if self.prune else self

@@ -111,6 +111,11 @@ class Rule:
     def is_scheduled(self) -> bool:
         return isinstance(self.check, TableCheck) and self.check.scheduled
 
+    @property
+    def rests_on_rows(self) -> bool:
+        """Whether the rows alone decide it, and not the time, a history or the write that brought them."""
+        return not (self.is_scheduled or self.is_statistical or getattr(self.check, "judges_write", False))
+
     def tables(self) -> list[str]:
         return self.check.tables() + (self.where.tables() if self.where else [])
 

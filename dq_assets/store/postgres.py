@@ -9,12 +9,14 @@ from functools import lru_cache
 import sqlalchemy as sa
 
 from dq_assets.model.errors import StoreError, missing_extra
+from dq_assets.model.limits import POSTGRES_LIMITS
 from dq_assets.store.database import BUSY_SECONDS, TableBusyError
 
-CONNECT_SECONDS = 10
 # Our own schema, so that the database can be shared with Dagster, whose migrations use the same version table.
 SCHEMA = "dq_assets"
 _LOCK_NOT_AVAILABLE = "55P03"
+# The server then frees the locks of a machine that has gone within a minute, and not after two hours.
+_PROBING = {f"tcp_{name}": value for name, value in POSTGRES_LIMITS.items() if name.startswith("keepalives")}
 
 
 class PostgresDatabase:
@@ -44,7 +46,7 @@ class PostgresDatabase:
     def transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
         isolation = "READ COMMITTED" if writes else "REPEATABLE READ"
         with self._engine.execution_options(isolation_level=isolation).begin() as connection:
-            connection.execute(sa.select(sa.func.set_config("search_path", SCHEMA, True)))
+            _set(connection, search_path=SCHEMA, lock_timeout=BUSY_SECONDS * 1000)
             if writes:
                 _take(connection, "(writers)", BUSY_SECONDS)
             yield connection
@@ -61,10 +63,14 @@ class PostgresDatabase:
                 connection.close()
 
 
+def _set(connection: sa.Connection, **settings: object) -> None:
+    """Until the transaction ends."""
+    connection.execute(sa.select(*(sa.func.set_config(name, str(value), True) for name, value in settings.items())))
+
+
 def _take(connection: sa.Connection, name: str, wait: float) -> None:
     key = int.from_bytes(hashlib.sha256(f"dq {name}".encode()).digest()[:8], signed=True)
-    limits = {"lock_timeout": max(int(wait * 1000), 1), "idle_in_transaction_session_timeout": 0}
-    connection.execute(sa.select(*(sa.func.set_config(setting, str(value), True) for setting, value in limits.items())))
+    _set(connection, lock_timeout=max(int(wait * 1000), 1), idle_in_transaction_session_timeout=0, **_PROBING)
     try:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.literal(key, sa.BigInteger))))
     except sa.exc.OperationalError as error:
@@ -77,7 +83,9 @@ def _take(connection: sa.Connection, name: str, wait: float) -> None:
 def _pooled(url: sa.URL, process: int) -> sa.Engine:
     """One pool for each process: a forked child must not use its parent's connections."""
     # Prepared statements would remember a plan from before a migration, and poolers lose them.
-    options = {"connect_timeout": CONNECT_SECONDS, "prepare_threshold": None}
+    options = {name: value for name, value in POSTGRES_LIMITS.items() if name not in url.query} | {
+        "prepare_threshold": None
+    }
     try:
         return sa.create_engine(url, pool_pre_ping=True, pool_size=2, max_overflow=-1, connect_args=options)
     except ImportError:

@@ -99,5 +99,5 @@ def run_query(workspace: Workspace, text: str, limit: int | None = None) -> pa.T
 
     first = next((workspace.catalogue.find(relation(table).name) for table in references(query.tree)), None)
     bound = sql.select(source=sql.subquery(query.bind(relation, no_placeholder), "answer"))
-    with open_engine(zone=first.zone if first else UTC) as engine:
+    with open_engine(EngineChoice(limits=workspace.settings.limits), first.zone if first else UTC) as engine:
         return engine.run(bound if limit is None else bound.limit(limit))

@@ -101,6 +101,11 @@ def _has_audited_version(workspace: Workspace, name: str) -> bool:
 
 
 def offer(session: Session, data: Any, partition: Partition | None) -> Request:
+    with session.before_writing():
+        return _offer(session, data, partition)
+
+
+def _offer(session: Session, data: Any, partition: Partition | None) -> Request:
     table = session.table
     if is_spark(data):
         session.use_engine("spark")

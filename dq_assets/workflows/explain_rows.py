@@ -10,6 +10,7 @@ from typing import Any
 from sqlglot import exp
 
 from dq_assets.engines import open_engine
+from dq_assets.engines.base import EngineChoice
 from dq_assets.model import sql
 from dq_assets.model.batch import Batch, BatchState
 from dq_assets.model.errors import VersionGoneError
@@ -57,7 +58,7 @@ class TableRows:
         if not (files := history.files()):
             return [], 0
         # Always DuckDB: no other engine can read files that have left the table.
-        with open_engine(zone=self._session.table.zone) as engine:
+        with open_engine(EngineChoice(limits=self._session.engine.limits), self._session.table.zone) as engine:
             rows, print_ = history.read(files).filter(matches).project(shape.schema), fingerprint(shape.schema)
             total = engine.run(rows.select(sql.count())).column(0)[0].as_py()
             query = rows.select(exp.Star(), sql.named(print_, _PRINT)).distinct().order_by(sql.column(_PRINT))

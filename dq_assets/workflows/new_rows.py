@@ -10,6 +10,7 @@ from dq_assets.model.partition import Partition
 from dq_assets.model.relation import Relation
 from dq_assets.model.result import Result
 from dq_assets.model.scope import Scope, Subject
+from dq_assets.model.severity import Severity
 from dq_assets.model.table import Rule
 from dq_assets.tables.base import TableVersion
 from dq_assets.workflows.session import Session
@@ -37,6 +38,22 @@ class NewRows:
 
 
 def newest(session: Session, current: TableVersion) -> NewRows:
+    return _readable(session, _newest(session, current))
+
+
+def since(session: Session, current: TableVersion, bookmark: str) -> NewRows:
+    return _readable(session, _since(session, current, bookmark))
+
+
+def _readable(session: Session, new: NewRows) -> NewRows:
+    """A damaged file is an error of each rule on its rows. If that would hold nothing, the table is unavailable."""
+    holds = any(rule.rests_on_rows and rule.severity.at_least(Severity.QUARANTINE) for rule in session.table.rules)
+    if not holds and (damage := new.rows.damage()):
+        raise damage
+    return new
+
+
+def _newest(session: Session, current: TableVersion) -> NewRows:
     if session.table.partition_by:
         everything = partitions_of(current.rows(), session.table, session.planner)
         # A few rows dated in the future must not crowd out the real newest partitions.
@@ -52,7 +69,7 @@ def newest(session: Session, current: TableVersion) -> NewRows:
     return NewRows(rows, note=f"first audit: only the newest {session.count(rows):,} rows were read", bounded=True)
 
 
-def since(session: Session, current: TableVersion, bookmark: str) -> NewRows:
+def _since(session: Session, current: TableVersion, bookmark: str) -> NewRows:
     table, planner = session.table, session.planner
     changes = current.changes_since(bookmark, table, session.engine)
     gained = partitions_of(changes.new, table, planner)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from dq_assets.checks.upkeep import Available
 from dq_assets.model.batch import Batch
 from dq_assets.model.errors import DataError
 from dq_assets.model.partition import WHOLE, Partition
@@ -27,6 +28,9 @@ def review(session: Session, current: TableVersion, shrunk: Sequence[Partition] 
         batches = {batch_id: records.batches.get(batch_id) for batch_id in {one.batch_id for one in findings}}
         held = {hold.batch_id for hold in records.holds.open(table.name)}
     ended = [finding for finding in findings if finding.rule_id not in rules]
+    # Earlier releases recorded that a table could not be read as if its rows were at fault. It is readable now.
+    available = {rule.id for rule in table.rules if isinstance(rule.check, Available)}
+    ended += [finding for finding in findings if finding.sticky and finding.rule_id in available]
     groups: dict[tuple[str, str], list[tuple[Batch, Finding]]] = defaultdict(list)
     keys = None if shrunk is None else {WHOLE, *(partition.key for partition in shrunk)}
     for finding in findings:
@@ -47,7 +51,7 @@ def review(session: Session, current: TableVersion, shrunk: Sequence[Partition] 
 
 
 def _reviewable(finding: Finding, rule: Rule, shrunk: set[str] | None) -> bool:
-    if rule.is_scheduled or rule.is_statistical or getattr(rule.check, "judges_write", False):
+    if not rule.rests_on_rows:
         return False
     if shrunk is None:
         return finding.sticky or finding.status is Status.ERROR or bool(rule.tables())
@@ -62,6 +66,8 @@ def _still_stands(session: Session, current: TableVersion, batch: Batch, finding
     )
     try:
         rows = current.rows(session.span(partitions or None))
+        if rows.damage():
+            return True
         try:
             if finding.sticky:
                 survivors = rows_of(session.workspace, batch, session).project(rows.schema).also_in(rows)

@@ -14,7 +14,7 @@ from dq_assets.engines.base import Engine, EngineChoice
 from dq_assets.model.batch import Batch
 from dq_assets.model.clock import current_time
 from dq_assets.model.decision import Basis, Definition, PolicyAnswer
-from dq_assets.model.errors import DataError
+from dq_assets.model.errors import DataError, EngineError
 from dq_assets.model.measure import Count
 from dq_assets.model.partition import Partition
 from dq_assets.model.relation import Relation
@@ -94,6 +94,14 @@ class Session:
             return current.rows(self.span(wanted))
 
         return Subject(self.table, rows, self.now, self.other, partitions, standing, fed_in_parts=True)
+
+    @contextmanager
+    def before_writing(self) -> Iterator[None]:
+        """Without the engine, a batch can be neither judged nor held, so it stays with whoever offered it."""
+        try:
+            yield
+        except EngineError as error:
+            raise type(error)(f"{self.table.name}: the batch was neither published nor held: {error}") from None
 
     def count(self, rows: Relation) -> int:
         return int(self.planner.value(Count(rows)))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sqlglot import exp
 
 import dq_assets
-from dq_assets.audit import hashes, planner, statistics, text_scans
+from dq_assets.audit import hashes, planner, small_files, statistics, text_scans
 from dq_assets.engines.duckdb import DuckDBEngine
 from dq_assets.model import sql
 from dq_assets.model.relation import ParquetFiles, inputs
@@ -69,7 +69,7 @@ def eager(hash_values=None, max_repeating=1):
         for module, name in (
             (hashes, "MIN_ROWS"),
             (text_scans, "MIN_ROWS"),
-            (planner, "MANY_FILES"),
+            (small_files, "MANY_FILES"),
             (version, "MIN_FILES_TO_PRUNE"),
         ):
             patch.setattr(module, name, 1)
@@ -210,3 +210,12 @@ def test_a_key_that_grows_with_time_is_looked_up_in_the_newest_files_only(make_p
     report = project.publish("x.t", pa.table({"s": ["5-b", "6-a"]})).report
     assert [result.failing_rows for result in report if result.kind == "unique"] == [1]
     assert len([path for path in read if "/data/" in path]) == 1
+
+
+def test_a_condition_that_picks_the_nulls_does_not_stand_for_its_column(tmp_path):
+    pq.write_table(pa.table({"n": [7, None]}), tmp_path / "t.parquet")
+    (tmp_path / "t.yaml").write_text(
+        "table: x.t\nchecks:\n  - aggregate: {metric: MAX(CASE WHEN n IS NULL THEN n END), min: 0}\n"
+    )
+    [result] = dq_assets.check(tmp_path / "t.yaml", {"x.t": tmp_path / "t.parquet"})
+    assert (result.status, result.observed) == ("fail", None)

@@ -16,4 +16,4 @@ def connect(choice: EngineChoice, zone: tzinfo, *, show_values: bool) -> Engine:
     require_pyspark()
     from dq_assets.engines.spark.engine import SparkEngine
 
-    return SparkEngine(choice.options, zone, show_values)
+    return SparkEngine(choice, zone, show_values)

@@ -3,12 +3,11 @@
 import logging
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,13 +17,16 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from sqlglot import exp
 from sqlglot.errors import UnsupportedError
 
+from dq_assets.engines.base import EngineChoice
 from dq_assets.engines.duckdb import STREAM_ROWS, DuckDBEngine
 from dq_assets.engines.footers import FooterStatistics
+from dq_assets.engines.scratch import scratch_folder
 from dq_assets.engines.spark import bare_scans, parquet
 from dq_assets.engines.spark.dialect import to_spark
 from dq_assets.engines.spark.errors import SparkLostError, engine_error, first_line
 from dq_assets.engines.spark.functions import register
 from dq_assets.engines.spark.session import is_remote, open_session
+from dq_assets.engines.time_limits import Watchdog
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError, DqError, EngineError
 from dq_assets.model.relation import (
@@ -55,8 +57,9 @@ class CatalogRows(Stream):
 
 
 class SparkEngine:
-    def __init__(self, options: Mapping[str, str], zone: tzinfo, show_values: bool) -> None:
-        self._options, self._zone, self._show_values = options, zone, show_values
+    def __init__(self, choice: EngineChoice, zone: tzinfo, show_values: bool) -> None:
+        self._options, self._zone, self._show_values = choice.options, zone, show_values
+        self.limits = choice.limits
         self._attached: set[Attachment] = set()
         self._evaluated: dict[SparkFrame, list[str]] = {}
         self._resources = ExitStack()
@@ -67,12 +70,16 @@ class SparkEngine:
 
     def run(self, query: exp.Expr) -> pa.Table:
         with self._errors(query):
-            return self._frame(query).toArrow()
+            rows = self._frame(query)
+            with self._in_time():
+                return rows.toArrow()
 
     def stream(self, query: exp.Expr) -> Iterator[pa.RecordBatch]:
         try:
             with self._errors(query):
-                paths = self._write(self._frame(query))
+                rows = self._frame(query)
+                with self._in_time():
+                    paths = self._write(rows)
         except SparkLostError:
             if not all(isinstance(attachment(table), _LOCAL) for table in query.find_all(exp.Table)):
                 raise
@@ -95,7 +102,8 @@ class SparkEngine:
                 if parquet.hold_exactly(paths, schema):
                     return _kept(name, query, paths, schema)
             rows = self._frame(query)
-            return _kept(name, query, self._write(rows), _schema(rows))
+            with self._in_time():
+                return _kept(name, query, self._write(rows), _schema(rows))
 
     def table_names(self) -> list[str]:
         """Those of the session's current catalog, without temporary views."""
@@ -107,6 +115,10 @@ class SparkEngine:
     def has_table(self, table: exp.Table) -> bool:
         with self._errors(table):
             return self._session.catalog.tableExists(table.sql("spark"))
+
+    def _in_time(self) -> AbstractContextManager[None]:
+        """The session is our own, so none of the user's jobs is cancelled."""
+        return Watchdog(self.limits.time, self._session.interruptAll).running()
 
     @cached_property
     def _session(self) -> SparkSession:
@@ -121,14 +133,14 @@ class SparkEngine:
 
     @cached_property
     def _local(self) -> DuckDBEngine:
-        return self._resources.enter_context(closing(DuckDBEngine(self._zone, self._show_values)))
+        return self._resources.enter_context(closing(DuckDBEngine(self._zone, self._show_values, self.limits)))
 
     @cached_property
-    def _folder(self) -> str:
-        return self._resources.enter_context(TemporaryDirectory(prefix="dq-", dir=self._options.get("scratch")))
+    def _folder(self) -> Path:
+        return self._resources.enter_context(scratch_folder(self._options.get("scratch")))
 
     def _scratch_path(self) -> Path:
-        return Path(self._folder, f"rows{fresh_name()}")
+        return self._folder / f"rows{fresh_name()}"
 
     def _frame(self, query: exp.Expr) -> DataFrame:
         for node in query.find_all(exp.Table, exp.Anonymous):

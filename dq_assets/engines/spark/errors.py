@@ -5,7 +5,7 @@ import re
 from pyspark.errors import AnalysisException, PySparkException
 from sqlglot import exp
 
-from dq_assets.engines.error_text import masked_error
+from dq_assets.engines.error_text import is_from_the_system, masked_error
 from dq_assets.model.errors import DataError, EngineError
 from dq_assets.model.masking import without_secrets
 
@@ -28,7 +28,7 @@ def engine_error(error: Exception, query: exp.Expr, *, show_values: bool) -> Dat
         return DataError(own[1])
     message = first_line(error)
     # Analysis comes before any row is read.
-    if show_values or isinstance(error, AnalysisException | FileNotFoundError | PermissionError):
+    if show_values or isinstance(error, AnalysisException) or is_from_the_system(error):
         return EngineError(f"Spark: {message}")
     if named := _CONDITION.match(message):
         return EngineError(f"Spark: {named[1]}: {masked_error(message[named.end() :].split('. ')[0], query, [])}")

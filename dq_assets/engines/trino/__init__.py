@@ -8,4 +8,4 @@ from dq_assets.engines.trino.options import read_options
 
 
 def connect(choice: EngineChoice, zone: tzinfo, *, show_values: bool) -> TrinoEngine:
-    return TrinoEngine(read_options(choice.options), zone, show_values)
+    return TrinoEngine(read_options(choice.options), zone, show_values, choice.limits)

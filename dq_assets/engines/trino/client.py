@@ -13,7 +13,7 @@ from dq_assets.engines.error_text import masked_error
 from dq_assets.engines.trino.dialect import render
 from dq_assets.engines.trino.options import Options
 from dq_assets.engines.trino.values import arrow_type, from_wire
-from dq_assets.model.errors import EngineError, missing_extra
+from dq_assets.model.errors import EngineError, TimeLimitError, missing_extra
 from dq_assets.model.masking import without_secrets
 
 try:
@@ -26,8 +26,6 @@ except ImportError:
 FETCHED_ROWS = 20_000
 # A healthy server answers each poll within a second or two, however long the query runs.
 POLL_SECONDS = 60
-# A failed scan is halved and tried again, which on a table that is too large would wait out the limit for every rule.
-MAX_TIMEOUTS = 3
 _TIMED_OUT = "Trino cancelled the query at its time limit; raise timeout under trino in dq.yaml"
 # These are raised before any row is read, so their text holds no cell value.
 _VALUE_FREE = (
@@ -49,7 +47,6 @@ class Client:
     def __init__(self, options: Options, zone: tzinfo, show_values: bool) -> None:
         self._options, self._show_values = options, show_values
         self._lost: UnreachableError | None = None
-        self._timeouts = 0
         auth: Any = None
         if options.password:
             auth = trino.auth.BasicAuthentication(options.user, options.password.get_secret_value())
@@ -75,10 +72,6 @@ class Client:
             legacy_primitive_types=True,
         )
 
-    @property
-    def gave_up(self) -> bool:
-        return bool(self._lost) or self._timeouts >= MAX_TIMEOUTS
-
     def close(self) -> None:
         self._connection.close()
 
@@ -89,8 +82,6 @@ class Client:
         """At least one, so that the columns are known."""
         if self._lost:  # else each rule would wait for the same dead server
             raise self._lost
-        if self._timeouts >= MAX_TIMEOUTS and not isinstance(statement, exp.Drop):
-            raise EngineError(_TIMED_OUT)
         cursor = self._connection.cursor()
         try:
             with self._errors(statement):
@@ -113,6 +104,8 @@ class Client:
         try:
             yield
         except TrinoQueryError as error:
+            if error.error_name == "EXCEEDED_TIME_LIMIT":
+                raise TimeLimitError(_TIMED_OUT) from None
             raise EngineError(self._message(error, statement)) from None
         except (Error, HttpError, OSError) as error:
             cause = without_secrets(" ".join(str(error).split()))[:300]
@@ -123,9 +116,6 @@ class Client:
 
     def _message(self, error: TrinoQueryError, statement: exp.Expr) -> str:
         name, message = error.error_name or "", error.message
-        if name == "EXCEEDED_TIME_LIMIT":
-            self._timeouts += 1
-            return _TIMED_OUT
         if not (self._show_values or name.endswith(_VALUE_FREE) or error.error_type == "INSUFFICIENT_RESOURCES"):
             message = masked_error(message, statement, [])
         return without_secrets(f"Trino: {name}: {' '.join(message.split())[:1000]}")

@@ -10,13 +10,14 @@ from pydantic import HttpUrl
 from sqlglot import exp
 
 from dq_assets.engines.duckdb import DuckDBEngine
-from dq_assets.engines.trino.client import Client
+from dq_assets.engines.trino.client import Client, UnreachableError
 from dq_assets.engines.trino.dialect import Translation, in_zone
 from dq_assets.engines.trino.options import Options
 from dq_assets.engines.trino.scratch import Scratch, pieces
 from dq_assets.engines.trino.values import ZONED
 from dq_assets.model import sql
-from dq_assets.model.errors import EngineError
+from dq_assets.model.errors import TimeLimitError
+from dq_assets.model.limits import Limits
 from dq_assets.model.relation import (
     FILE_COLUMN,
     Derived,
@@ -33,7 +34,8 @@ from dq_assets.model.types import sql_type, storable_schema
 
 
 class TrinoEngine:
-    def __init__(self, options: Options, zone: tzinfo, show_values: bool) -> None:
+    def __init__(self, options: Options, zone: tzinfo, show_values: bool, limits: Limits | None = None) -> None:
+        self.limits = limits or Limits()
         self._options, self._zone, self._show_values = options, zone, show_values
         self._cleanup = ExitStack()
         self._client = self._cleanup.enter_context(closing(Client(options, zone, show_values)))
@@ -45,7 +47,7 @@ class TrinoEngine:
 
     @cached_property
     def _local(self) -> DuckDBEngine:
-        return self._cleanup.enter_context(closing(DuckDBEngine(self._zone, self._show_values)))
+        return self._cleanup.enter_context(closing(DuckDBEngine(self._zone, self._show_values, self.limits)))
 
     def close(self) -> None:
         self._cleanup.close()
@@ -55,10 +57,10 @@ class TrinoEngine:
             return self._local.run(query)
         try:
             return pa.Table.from_batches(list(self._fetch(self._prepare(query))))
-        except EngineError:
+        except (UnreachableError, TimeLimitError):
             # The record of a held batch says how many rows it has.
             counts = isinstance(query, exp.Select) and all(one.unalias() == sql.count() for one in query.expressions)
-            if counts and self._client.gave_up and not any(map(self._served, inputs(query))):
+            if counts and not any(map(self._served, inputs(query))):
                 return self._local.run(query)
             raise
 

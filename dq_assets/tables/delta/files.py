@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from dq_assets.model.relation import FILE_COLUMN, Frame, ParquetFiles, Relation,
 from dq_assets.model.types import find_field, sql_type, storable, storable_schema
 from dq_assets.tables.delta.storage import Storage
 from dq_assets.tables.iceberg.files import local_path
+from dq_assets.tables.intact import require_intact
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,16 @@ class Layout:
                 for batch in self._batches(file):
                     yield batch.append_column(FILE_COLUMN, pa.repeat(file.location, len(batch))) if with_file else batch
 
+        @cache
+        def intact() -> None:  # the footers of the others have just been read
+            with self.storage.errors(self.table):
+                require_intact(self.table, dict.fromkeys(file.location for file in indirect), self.storage.open)
+
         direct = [file for file in files if self._plain_columns(file) is not None]
         indirect = [file for file in files if self._plain_columns(file) is None]
         parts = [self._in_place(direct, origin, schema)] if direct else []
         if indirect:
-            parts.append(Relation(self.table, leaf(Stream(origin, schema, batches)), schema))
+            parts.append(Relation(self.table, leaf(Stream(origin, schema, batches, require_intact=intact)), schema))
         rows = parts[0].union(parts[1]) if len(parts) == 2 else parts[0] if parts else empty(self.table, schema)
         return rows.shown_as(origin)
 

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pyiceberg.exceptions import CommitFailedException, TableAlreadyExistsError
+from requests import Timeout
 
-from dq_assets.model.errors import CommitConflictError, DataError, DqError, UnsupportedTableError
+from dq_assets.model.errors import CommitConflictError, DataError, DqError, SourceBusyError, UnsupportedTableError
 from dq_assets.model.masking import without_secrets
+
+_QUERY_CANCELED, _S3_TIMED_OUT = "57014", "curlCode: 28,"
 
 
 @contextmanager
@@ -20,8 +23,18 @@ def lake_errors(subject: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, ValueError) and "equality deletes" in str(error):
             raise needs_trino(subject) from None
+        if _timed_out(error):
+            raise SourceBusyError(
+                f"{subject}: the lake did not answer in time; try again, or raise wait under limits in dq.yaml"
+            ) from None
         cause = without_secrets(next(iter(str(error).splitlines()), ""))
         raise DataError(f"{subject}: the lake failed with {type(error).__name__}: {cause}") from None
+
+
+def _timed_out(error: Exception) -> bool:
+    """That says nothing about one table, and each of the others would wait as long."""
+    in_postgres = getattr(getattr(error, "orig", None), "sqlstate", None) == _QUERY_CANCELED
+    return isinstance(error, TimeoutError | Timeout) or in_postgres or _S3_TIMED_OUT in str(error)
 
 
 def needs_trino(table: str) -> UnsupportedTableError:

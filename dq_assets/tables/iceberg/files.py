@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
+from functools import cache
 from typing import Any
 from uuid import UUID
 
@@ -42,6 +43,8 @@ from dq_assets.model.relation import (
 )
 from dq_assets.model.types import storable_schema
 from dq_assets.tables.base import may_overlap
+from dq_assets.tables.iceberg.errors import lake_errors
+from dq_assets.tables.intact import require_intact
 
 _OTHER_TIMES = (TimeType, TimestampNanoType, TimestamptzNanoType)
 
@@ -91,7 +94,9 @@ def _uuid_bytes(text: str | None) -> bytes | None:
 def file_statistics(file: DataFile, field: NestedField, type_: pa.DataType) -> ColumnStatistics:
     nulls = (file.null_value_counts or {}).get(field.field_id) if field.field_type.is_primitive else None
     low, high = ((bounds or {}).get(field.field_id) for bounds in (file.lower_bounds, file.upper_bounds))
-    if low is None or high is None or not has_exact_bounds(type_):
+    # Writers round the bounds of timestamps in an ORC file to milliseconds.
+    rounded = pa.types.is_timestamp(type_) and file.file_format == FileFormat.ORC
+    if low is None or high is None or rounded or not has_exact_bounds(type_):
         return ColumnStatistics(nulls)
     try:
         return ColumnStatistics(nulls, _bound(field, low), _bound(field, high))
@@ -159,17 +164,25 @@ def read_files(
                 paths = [pa.repeat(task.file.file_path, batch.num_rows)] if with_file else []
                 yield pa.record_batch(arrays + paths, schema=shown)
 
-    parts = []
+    parts, intact = [], cache(lambda: _require_intact(name, table, tasks))
     if direct:
         size = sum(task.file.record_count for task in tasks if id(task) in direct)
-        files = ParquetFiles(origin, list(direct.values()), with_ids, with_file, rows=size)
+        files = ParquetFiles(origin, list(direct.values()), with_ids, with_file, rows=size, require_intact=intact)
         parts.append(Relation(name, leaf(files), shown))
     if indirect:
-        parts.append(Relation(name, leaf(Stream(origin, shown, batches)), shown))
+        parts.append(Relation(name, leaf(Stream(origin, shown, batches, require_intact=intact)), shown))
     rows = parts[0] if len(parts) == 1 else (parts[0].union(parts[1]) if parts else empty(name, shown)).shown_as(origin)
     exact = not with_file and not any(task.delete_files for task in tasks)
     statistics = ManifestStatistics([task.file for task in tasks], schema, columns) if exact else None
     return Relation(name, rows.tree, shown, statistics)
+
+
+def _require_intact(name: str, table: Table, tasks: Sequence[FileScanTask]) -> None:
+    listed = {
+        task.file.file_path: task.file.record_count for task in tasks if task.file.file_format == FileFormat.PARQUET
+    }
+    with lake_errors(name):
+        require_intact(name, listed, lambda location: table.io.new_input(location).open())
 
 
 def _as_type(array: pa.Array, type_: pa.DataType) -> pa.Array:

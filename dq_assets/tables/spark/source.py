@@ -1,14 +1,15 @@
 """The session's current catalog as a source of tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC
 from functools import cached_property
 
 import pyarrow as pa
 from sqlglot import exp
 
+from dq_assets.engines.base import EngineChoice
 from dq_assets.engines.spark.engine import CatalogRows, SparkEngine
 from dq_assets.engines.spark.errors import SparkLostError
 from dq_assets.model import sql
@@ -23,17 +24,17 @@ from dq_assets.tables.scanned import ScannedSource, ScannedVersion
 
 @dataclass(frozen=True)
 class SparkVersion(ScannedVersion):
-    options: Mapping[str, str] = field(repr=False)
+    choice: EngineChoice
 
     @cached_property
     def _everything(self) -> Relation:
         query = self.content.rows().select()
 
         def batches() -> Iterator[pa.RecordBatch]:
-            with closing(SparkEngine(self.options, UTC, show_values=False)) as engine:
+            with closing(SparkEngine(self.choice, UTC, show_values=False)) as engine:
                 yield from (batch.cast(self.schema) for batch in engine.stream(query))
 
-        rows = CatalogRows(self._origin, self.schema, batches, query, self.options)
+        rows = CatalogRows(self._origin, self.schema, batches, query, self.choice.options)
         return Relation(self.name, leaf(rows), self.schema)
 
     def _row_hash(self) -> exp.Expr:
@@ -52,24 +53,24 @@ class SparkSource(ScannedSource):
     def __init__(self, request: SourceRequest) -> None:
         if request.engine.name != self.type_:
             raise DataError(f'source "{request.name}" is read by spark; remove its engine from dq.yaml')
-        self._options = request.engine.options
+        self._choice = request.engine
         try:
-            poll_every = parse_duration(self._options.get("poll_every", "15m"))
+            poll_every = parse_duration(self._choice.options.get("poll_every", "15m"))
         except ValueError as error:
             raise DataError(f'poll_every of source "{request.name}" in dq.yaml: {error}') from None
         super().__init__(request, "", poll_every)
 
     def table_names(self) -> list[str]:
-        with closing(SparkEngine(self._options, UTC, show_values=False)) as engine:
+        with closing(SparkEngine(self._choice, UTC, show_values=False)) as engine:
             return engine.table_names()
 
     def _scan(self, table: str, entry: Entry, layout: Layout) -> SparkVersion | None:
-        with closing(SparkEngine(self._options, layout.zone, show_values=False)) as engine:
+        with closing(SparkEngine(self._choice, layout.zone, show_values=False)) as engine:
             if not engine.has_table(entry.tree):
                 return None
             found = engine.describe(sql.select(source=entry.tree))
             shape = Content(entry=entry, columns=packed(pa.schema([(one.name, _readable(one.type)) for one in found])))
-            unmeasured = SparkVersion(table, shape, self._memory, self._options)
+            unmeasured = SparkVersion(table, shape, self._memory, self._choice)
             return replace(unmeasured, content=unmeasured.measured(engine, layout))
 
 

@@ -1,0 +1,35 @@
+"""A table's statistics speak for its files only if the files are there, and whole."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pyarrow as pa
+
+from dq_assets.engines.footers import read_footer
+from dq_assets.model.errors import DataError
+from dq_assets.model.masking import without_secrets
+
+THREADS = 16
+
+
+def require_intact(table: str, rows_by_file: Mapping[str, int | None], opened: Callable[[str], Any]) -> None:
+    """Reads each Parquet file's footer, which is written last."""
+
+    def fault(location: str) -> str | None:
+        try:
+            with opened(location) as file:
+                found, wanted = read_footer(file).num_rows, rows_by_file[location]
+        except FileNotFoundError:
+            return f"{location} is missing"
+        except (pa.ArrowException, OSError) as error:
+            return f"{location} cannot be read: {str(error).partition(chr(10))[0][:300].rstrip('.')}"
+        return None if wanted in (None, found) else f"{location} has {found:,} rows, where the table lists {wanted:,}"
+
+    remote = any(not location.startswith(("/", "file:")) for location in rows_by_file)
+    with ThreadPoolExecutor(THREADS) as pool:
+        # Threads hide the wait for an object store, and only slow down a local disk.
+        first = next(filter(None, (pool.map if remote else map)(fault, rows_by_file)), None)
+        pool.shutdown(cancel_futures=True)
+    if first:
+        raise DataError(without_secrets(f"{table}: the data file {first}; restore it, or delete it from the table"))
