@@ -13,7 +13,8 @@ from dq_assets.model.errors import DqError
 app = typer.Typer()
 _FILES = ("dq.yaml", "definitions.py", "workspace.yaml", "dagster.yaml", ".gitignore", "rules/teams.yaml")
 _NEXT_STEPS = (
-    ("dq discover", "record every table; name your catalog in dq.yaml first"),
+    ("dq doctor", "test the set-up; name your catalog in dq.yaml first"),
+    ("dq discover", "record every table"),
     ("dq watch", "audit them once"),
     ('DAGSTER_HOME="$PWD" dagster dev', "audit each commit from now on"),
 )

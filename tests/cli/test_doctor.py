@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import socket
 import sqlite3
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
+from dq_assets.catalogue.settings import load_settings
 from dq_assets.model.batch import Batch, BatchState
 from dq_assets.model.result import Report
 from tests.alerts.receivers import HttpReceiver
@@ -252,3 +254,25 @@ def test_the_catalog_and_the_policy_server_are_only_asked(write_rules, doctor, t
         server.interfere = lambda method, path: (200, {})
         assert "undefined" in doctor()[1]["policy"]
         server.shutdown()
+
+
+@pytest.mark.services
+def test_a_store_in_postgresql(write_rules, doctor, dq, tmp_path):
+    from tests.services.postgres import postgres_server  # it loads Dagster
+
+    write_rules("table: a")
+    with postgres_server() as server:
+        (tmp_path / "dq.yaml").write_text(f"store: {server.url()}")
+        assert doctor()[1]["store"].startswith("problem: it is empty")
+        dq("init")
+        assert "ok: it took a write" in doctor()[1]["store"]
+        (tmp_path / "dq.yaml").write_text(f"store: {server.url()}?options=-cdefault_transaction_read_only%3Don")
+        store = doctor()[1]["store"]
+    assert "read-only transaction" in store and "watched the tables yet" in store
+
+
+def test_the_starter_settings_work_uncommented(dq, tmp_path):
+    dq("init")
+    settings = tmp_path / "dq.yaml"
+    settings.write_text(re.sub(r"(?m)^# (?=[a-z]+:|  )", "", settings.read_text()))
+    assert load_settings(tmp_path).model_fields_set >= {"sources", "limits", "cleanup", "alerts", "policy"}

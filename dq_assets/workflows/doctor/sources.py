@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from functools import partial
+from tempfile import gettempdir
 
 from sqlglot import exp
 
-from dq_assets.catalogue.settings import SourceSettings
+from dq_assets.catalogue.settings import Settings, SourceSettings
 from dq_assets.engines import open_engine
 from dq_assets.model.errors import DataError, SourceBusyError, UnsupportedTableError
 from dq_assets.tables.base import Source
@@ -30,7 +31,7 @@ def _source(workspace: Workspace, name: str) -> Iterator[Verdict]:
         yield Verdict("not tested", "the local lake is created on first use; name your own under sources in dq.yaml")
         return
     try:
-        source = existing_source(workspace.root, settings, name)
+        source = existing_source(workspace.root, _leaving_no_folder(settings, name), name)
         tables = source.table_names()
     except SourceBusyError:
         raise
@@ -48,6 +49,15 @@ def _source(workspace: Workspace, name: str) -> Iterator[Verdict]:
         yield _read_a_row(source, included)
     if type_ in _WRITTEN:
         yield Verdict("not tested", "writing to it, which publishing and dq export need")
+
+
+def _leaving_no_folder(settings: Settings, name: str) -> Settings:
+    """Asked for its tables, a Spark with no metastore creates ./spark-warehouse, in which it has none."""
+    source = settings.sources.get(name)
+    if source is None or source.type != "spark" or "spark.sql.catalogImplementation" in source.spark:
+        return settings
+    source = source.model_copy(update={"spark": {"spark.sql.warehouse.dir": gettempdir(), **source.spark}})
+    return settings.model_copy(update={"sources": {**settings.sources, name: source}})
 
 
 def _read_a_row(source: Source, tables: list[str]) -> Verdict:
