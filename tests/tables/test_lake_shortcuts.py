@@ -6,7 +6,10 @@ from datetime import datetime, timedelta
 import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
+from pyiceberg.conversions import to_bytes
 from pyiceberg.expressions import AlwaysTrue, GreaterThanOrEqual
+from pyiceberg.manifest import DataFile, FileFormat
+from pyiceberg.types import NestedField, TimestampType
 
 from dq_assets import DataError
 from dq_assets.audit.grouped_scans import measure_in_scopes
@@ -17,6 +20,7 @@ from dq_assets.tables.delta.storage import Storage
 from dq_assets.tables.delta.version import DeltaVersion
 from dq_assets.tables.duckdb_file import version as file_version
 from dq_assets.tables.iceberg import writing
+from dq_assets.tables.iceberg.files import file_statistics
 from dq_assets.tables.iceberg.manifests import Manifests
 from dq_assets.workflows.session import open_session
 from tests.tables.test_iceberg import APPEND, DAILY, MERGE, T, create, rows_of
@@ -134,3 +138,25 @@ checks:
         grouped = measure_in_scopes(subject, wanted, Planner(session.engine, queries.append))
         assert grouped == session.planner.measure(measure for _, measure in wanted)
     assert len(grouped) >= 30 and len(queries) < 15
+
+
+def test_an_earlier_snapshot_is_not_filtered_by_a_column_that_took_the_name(make_project):
+    project = make_project(DAILY + "write: append\n")
+    rows = pa.table({"id": [1], "at": [START], "due": [START + timedelta(days=30)]})
+    table = create(project, rows)
+    first = table.current_snapshot()
+    table.update_schema().rename_column("at", "ordered").commit()
+    table.update_schema().rename_column("due", "at").commit()
+    table.append(rows.rename_columns(["id", "ordered", "at"]))
+    spec = project.workspace.catalogue.usable(T)
+    with open_session(project.workspace, spec) as session:
+        day = session.span([Partition.containing(START, "day", spec.zone)])
+        assert session.count(session.version(T).at(first).rows(day)) == 1
+
+
+def test_the_rounded_bounds_of_an_orc_file_settle_nothing():
+    field = NestedField(1, "at", TimestampType())
+    bounds = {"lower_bounds": {1: to_bytes(field.field_type, 0)}, "upper_bounds": {1: to_bytes(field.field_type, 1000)}}
+    files = [DataFile.from_args(file_format=kind, **bounds) for kind in (FileFormat.PARQUET, FileFormat.ORC)]
+    greatest = [file_statistics(file, field, pa.timestamp("us")).max for file in files]
+    assert greatest == [datetime(1970, 1, 1, microsecond=1000), None]

@@ -139,8 +139,8 @@ class IcebergVersion:
 
     def _file_filter(self, span: Span) -> BooleanExpression | None:
         column = span.partitioning.column_of(self._shape)
-        if column.name not in self.table.schema().column_names:
-            return None  # renamed since; the row filter still applies
+        if self.table.schema().find_column_name(self.iceberg_schema.find_field(column.name).field_id) != column.name:
+            return None  # renamed since, and another column may have its name; the row filter still applies
         low, high = span.bounds(column.type)
         # As Any: PyIceberg's annotations do not describe these constructors.
         ends: tuple[tuple[Any, Any], ...] = ((GreaterThanOrEqual, low), (LessThan, high))
