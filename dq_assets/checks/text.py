@@ -58,6 +58,7 @@ class Length(Bounds, RowCheck):
 
     kind = "length"
     dimension = "validity"
+    judges_spelling = True
 
     column: Text
 
@@ -79,6 +80,7 @@ class Matches(RowCheck):
 
     kind = "matches"
     dimension = "validity"
+    judges_spelling = True
 
     column: Text
     regex: Annotated[Text, AfterValidator(portable_regex)] | None = Field(None, description="In RE2 syntax.")
@@ -107,6 +109,7 @@ class ForbiddenPattern(RowCheck):
 
     kind = "forbidden_pattern"
     dimension = "validity"
+    judges_spelling = True
 
     column: Text
     regex: Annotated[Text, AfterValidator(portable_regex)] = Field(description="In RE2 syntax.")

@@ -67,6 +67,8 @@ class Check(Strict, ABC):
     dimension: ClassVar[Dimension]
     # The field that `kind: value` sets.
     shorthand: ClassVar[str | None] = None
+    # Whether it judges how values are written, so that a text file's `1.50` must not be read as a number.
+    judges_spelling: ClassVar[bool] = False
 
     @abstractmethod
     def expected(self) -> str:
