@@ -42,7 +42,7 @@ class OpenMetadata:
             reply = self._http.request(method, self._base + path, json=body, headers=headers)
         if reply.is_success or reply.status_code == allowed:
             return reply
-        said = without_secrets(str(_body(reply).get("message", "")))
+        said = without_secrets(str(body_of(reply).get("message", "")))
         said = " ".join((said.replace(self._token, "***") if self._token else said).split())[:_LONGEST_REASON]
         detail = f"{method} {path.partition('?')[0]} {said}".strip()
         fault = answer_error(reply.status_code, reply.headers.get("Retry-After"), detail)
@@ -102,7 +102,7 @@ class OpenMetadata:
         self._call("POST", path, result, allowed=httpx.codes.CONFLICT)  # it has this one already
 
 
-def _body(reply: httpx.Response) -> Json:
+def body_of(reply: httpx.Response) -> Json:
     try:
         body = reply.json()
     except ValueError:
@@ -111,6 +111,6 @@ def _body(reply: httpx.Response) -> Json:
 
 
 def _entity(reply: httpx.Response) -> Json:
-    if "id" not in (body := _body(reply)):
+    if "id" not in (body := body_of(reply)):
         raise DeliveryError("its answer is not OpenMetadata's; check the url")
     return body

@@ -6,8 +6,9 @@ from contextlib import closing
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from dq_assets.integrations.base import TIMEOUT_SECONDS, DeliveryError, unlogged
-from dq_assets.integrations.openmetadata import OpenMetadata, _body
+from dq_assets.integrations.base import TIMEOUT_SECONDS, DeliveryError
+from dq_assets.integrations.openmetadata import OpenMetadata, body_of
+from dq_assets.integrations.reaching import reaching
 
 
 def knock(url: str, verify: str = "true") -> None:
@@ -15,12 +16,9 @@ def knock(url: str, verify: str = "true") -> None:
 
     `verify` is a switch, or the file of the authority that signed the server's certificate.
     """
-    try:
-        with unlogged():
-            origin = httpx.URL(url).copy_with(raw_path=b"/", userinfo=b"")
-            httpx.options(origin, timeout=TIMEOUT_SECONDS, verify=_trust(verify))
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, OSError) as error:
-        raise DeliveryError(f"its server could not be reached ({type(error).__name__})") from None
+    with reaching("its server"):
+        origin = httpx.URL(url).copy_with(raw_path=b"/", userinfo=b"")
+        httpx.options(origin, timeout=TIMEOUT_SECONDS, verify=_trust(verify))
 
 
 def _trust(verify: str) -> ssl.SSLContext | bool:
@@ -34,5 +32,5 @@ class OpenMetadataReader(OpenMetadata):
     def read_once(self) -> None:
         """A listing, since any server at all says of a single thing that it is not found."""
         with closing(self):
-            if "data" not in _body(self._call("GET", "services/databaseServices?limit=1")):
+            if "data" not in body_of(self._call("GET", "services/databaseServices?limit=1")):
                 raise DeliveryError("its answer is not OpenMetadata's; check the url")
