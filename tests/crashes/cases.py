@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from dq_assets import Project
+from dq_assets import DataError, Project
 from tests import lake
 from tests.frames import DAY1, DAY2, payments
 
@@ -77,14 +77,14 @@ def oldest(project, *states):
     return [batch.id for batch in project.batches(T) if batch.state in states][-1]
 
 
-def release(project):
-    if any(batch.state == "held" for batch in project.batches(T)):
-        project.release(oldest(project, "held"), "they are refunds", "ann")
+def override(action, ends_as):
+    def run(project):
+        try:
+            getattr(project, action)(oldest(project, "held", ends_as), "the export was checked", "ann")
+        except DataError as error:  # a rerun is told that it has been done
+            assert f"is {ends_as}, not held" in str(error)
 
-
-def discard(project):
-    if any(batch.state == "held" for batch in project.batches(T)):
-        project.discard(oldest(project, "held"), "sent by mistake", "ann")
+    return run
 
 
 def roll_back(project):
@@ -130,8 +130,8 @@ CASES = {
     "hold": Case(
         "append", first, in_turn(publish([4], amount=-1, key="k"), watch), [1, 2], [3], "blocked", "amount >= 0"
     ),
-    "release": Case("replace", held, release, [4, 5], [6], "suspect"),
-    "discard": Case("replace", held, discard, [1, 2], [3]),
+    "release": Case("replace", held, override("release", "released"), [4, 5], [6], "suspect"),
+    "discard": Case("replace", held, override("discard", "discarded"), [1, 2], [3]),
     "replay": Case("append", in_turn(first, accept_another_currency, watch), replay, [1, 2, 3, 4], [5]),
     "rollback": Case("append", in_turn(first, publish([4], [5], amount=500), watch), roll_back, [1, 2], [3]),
     "rollback to no quarantine": Case("append", in_turn(publish([1]), publish([4], [5]), watch), roll_back, [1], []),
