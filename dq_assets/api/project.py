@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from dq_assets.model.backtest import Backtest
 from dq_assets.model.batch import Batch, Health, Outcome
+from dq_assets.model.cleanup import Cleanup, Erasure
 from dq_assets.model.drift import Change
 from dq_assets.model.errors import BlockedError, DataError
 from dq_assets.model.history import Mark
@@ -23,6 +24,7 @@ from dq_assets.reports.status import statuses
 from dq_assets.reports.stops import Stops
 from dq_assets.workflows import batch_rows, build, gate, incident_actions, overrides, quarantine
 from dq_assets.workflows.backtest import backtest
+from dq_assets.workflows.cleanup import cleanup
 from dq_assets.workflows.delivery import alert_pass
 from dq_assets.workflows.discovery import Discovery, discover, retire
 from dq_assets.workflows.explain import DEFAULT_ROWS, explain
@@ -156,6 +158,29 @@ class Project:
         done = export.export(self.workspace, now)
         retention.prune(self._workspace, now)
         return done
+
+    def cleanup(
+        self, tables: Sequence[str] | None = None, now: datetime | None = None, *, dry_run: bool = False
+    ) -> Cleanup:
+        """Remove what `cleanup:` in dq.yaml allows. Raises DataError, after the others, if a table fails."""
+        done = cleanup(self.workspace, [tables] if isinstance(tables, str) else tables, now, dry_run=dry_run)
+        if done.faults:
+            raise DataError("; ".join(done.faults.values()))
+        return done
+
+    def erase(
+        self,
+        table: str,
+        key: Mapping[str, object],
+        reason: str = "erased",
+        by: str | None = None,
+        *,
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Erase the rows with this key for good from the table's quarantine, its history and held batches."""
+        from dq_assets.workflows.erasure import erase
+
+        return erase(self.workspace, table, key, reason, by, dry_run=dry_run)
 
     def discover(self) -> Discovery:
         """Record every table of each source in the file that definitions load."""

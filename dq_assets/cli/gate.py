@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dq_assets.cli.cleaning import DryRun
+from dq_assets.cli.explaining import read_key
 from dq_assets.cli.options import (
     HERE,
     AsFormat,
@@ -142,3 +144,25 @@ def replay(table: Table, project: Root = HERE) -> None:
         say(f"{outcome.published_rows:,} rows published to {table}; {outcome.quarantined_rows:,} stay in quarantine.")
     else:
         say(f"All {outcome.quarantined_rows:,} rows stay in quarantine: {outcome.batch.held_for}.")
+
+
+@quarantine.command()
+def erase(
+    table: Table,
+    key: Annotated[list[str], typer.Option(metavar="COLUMN=VALUE", help="Whose rows. Repeat it for a composite key.")],
+    reason: Reason = "no reason given",
+    by: By = None,
+    dry_run: DryRun = False,
+    project: Root = HERE,
+    format_: AsFormat = Format.TABLE,
+) -> None:
+    """Erase a subject's rows for good from the quarantine, its history and held batches."""
+    from dq_assets.cli.output import print_json, progress, say
+
+    wanted = read_key(key)
+    with progress(f"Erasing from {table}"):
+        done = open_project(project).erase(table, wanted, reason, by, dry_run=dry_run)
+    if format_ is Format.JSON:
+        print_json(done.to_dict())
+    else:
+        say(done)

@@ -11,6 +11,7 @@ from dq_assets.defs import adoption, builders, names, user_assets
 from dq_assets.defs.alerting import alert_definitions
 from dq_assets.defs.assets import built_asset, table_checks
 from dq_assets.defs.build_sensor import build_sensor
+from dq_assets.defs.cleanup import cleanup_definitions
 from dq_assets.defs.report_sensor import report_sensor
 from dq_assets.defs.results import result_definitions
 from dq_assets.defs.specs import asset_spec
@@ -82,7 +83,8 @@ def added_definitions(
     )
     taken = {asset.spec.key for asset in assets} | {names.asset_key(table.name) for table in workspace.catalogue}
     results = result_definitions(workspace, domains, taken)
-    return dg.Definitions.merge(ours, watch_definitions(workspace, domains), alert_definitions(workspace), results)
+    upkeep = (watch_definitions(workspace, domains), alert_definitions(workspace), cleanup_definitions(workspace))
+    return dg.Definitions.merge(ours, *upkeep, results)
 
 
 def _in_domains(catalogue: Catalogue, domains: Collection[str] | None) -> dict[str, TableSpec]:

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from dq_assets.model.batch import BatchState
 from dq_assets.store.exports import PAGE, Period, result_count
 from dq_assets.store.incidents import Failures
+from dq_assets.store.leftovers import Leftovers
 from dq_assets.store.queries import Queries
 from dq_assets.store.schema import (
     batches,
@@ -24,6 +25,7 @@ from dq_assets.store.schema import (
     results,
     table_states,
 )
+from dq_assets.store.shown_values import ShownValues
 
 # A scheduled check's verdict that stopped nothing. It is about no rows, so nobody will ask to have it explained.
 _ROUTINE = (batches.c.origin == "schedule") & (batches.c.state == BatchState.AUDITED)
@@ -37,6 +39,14 @@ class OldBatch(NamedTuple):
 
 
 class Retention(Queries):
+    @property
+    def leftovers(self) -> Leftovers:
+        return Leftovers(self._connection)
+
+    @property
+    def shown_values(self) -> ShownValues:
+        return ShownValues(self._connection)
+
     def _delete(self, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> int:
         return self._connection.execute(table.delete().where(*conditions)).rowcount
 

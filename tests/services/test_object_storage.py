@@ -13,10 +13,12 @@ import boto3
 import httpx
 import pytest
 from deltalake import DeltaTable, write_deltalake
+from pyiceberg.catalog.sql import SqlCatalog
 
 import dq_assets
 from tests.frames import DAY1, DAY2, PAYMENTS, payments, seen, values
 from tests.lake import compact, create
+from tests.leftovers import killed_at, later
 
 pytestmark = [pytest.mark.services, pytest.mark.filterwarnings("ignore:Delete operation did not match")]
 
@@ -172,3 +174,25 @@ def test_refused_keys_fail_the_pass_and_are_not_shown(start, server, bucket, dq,
     shown = "".join(texts)
     assert code and "failed with" in " ".join(shown.split())
     assert not any(word in shown for word in (SECRET, KEY_ID, "Traceback"))
+
+
+def test_cleanup_and_erasure(start, server, bucket):
+    project = start(iceberg, PAYMENTS)
+    for ids in ([1, 2, 3, 4], [5, 6, 7, 8]):
+        project.publish(T, payments(DAY1, [9], -1), DAY1)
+        project.publish(T, payments(DAY1, ids, currency=["EUR"] * 3 + ["GBP"]), DAY1)
+    with killed_at(SqlCatalog, "commit_table"):
+        project.publish(T, payments(DAY2, [10]), DAY2)
+    project.publish(T, payments(DAY2, [8, 11], -1), DAY2)
+    foreign = "lake/finance/payments/_dq_held/notes.parquet"
+    server.client().put_object(Bucket=bucket, Key=foreign, Body=b"theirs")
+
+    def files(folder):
+        return [key for key in server.keys(bucket) if folder in key and key.endswith(".parquet")]
+
+    done = project.cleanup(now=later(31))
+    assert [done.total(kind) for kind in ("held files", "abandoned files", "quarantine versions")] == [2, 3, 1]
+    assert (len(files("_dq_held")), len(files("__quarantine")), files(str(DAY2))) == (2, 1, [])
+    erased = project.erase(T, {"id": 8})
+    assert (erased.quarantined_rows, erased.held_rows, files("__quarantine")) == (1, 1, [])
+    assert (seen(project, T), foreign in files("_dq_held")) == ([5, 6, 7], True)

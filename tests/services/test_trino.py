@@ -312,6 +312,18 @@ def test_reconcile_across_sources_moves_only_aggregates(on_trino, sent, tmp_path
     assert project.publish(T, payments(DAY2, [3])).report["agrees"].status == "fail"
 
 
+def test_cleanup_drops_only_our_old_scratch_tables(on_trino, server):
+    project = on_trino(PAYMENTS)
+    kept = ["notes", f"t{int(datetime.now(UTC).timestamp())}_{uuid4().hex}"]
+    server.sql(f"CREATE SCHEMA IF NOT EXISTS {SCRATCH_NAMESPACE}")
+    for name in (*kept, f"t1700000000_{uuid4().hex}"):
+        server.sql(f"CREATE TABLE {SCRATCH_NAMESPACE}.{name} AS SELECT 1 AS c0")
+    assert project.cleanup(dry_run=True).total("scratch tables") == project.cleanup().total("scratch tables") == 1
+    assert sorted(name for (name,) in server.sql(f"SHOW TABLES FROM {SCRATCH_NAMESPACE}")) == kept
+    for name in kept:
+        server.sql(f"DROP TABLE {SCRATCH_NAMESPACE}.{name}")
+
+
 def test_an_engine_killed_mid_audit_holds_the_batch(on_trino, server, monkeypatch):
     """It comes last, as it ends the server."""
     if server.process is None:

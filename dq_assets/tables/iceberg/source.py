@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.exceptions import ForbiddenError, NamespaceAlreadyExistsError, NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.io import FileIO, load_file_io
 from pyiceberg.table import Table
 from pyiceberg.table.refs import SnapshotRefType
@@ -19,16 +19,16 @@ from dq_assets.engines.base import Engine, EngineChoice
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.relation import ParquetFiles, Relation, Stream, leaf
+from dq_assets.model.table import QUARANTINE_SUFFIX
 from dq_assets.model.types import storable_schema
 from dq_assets.tables.base import TableVersion, Write
 from dq_assets.tables.iceberg import commit, listing
 from dq_assets.tables.iceberg.errors import lake_errors
 from dq_assets.tables.iceberg.files import local_path
+from dq_assets.tables.iceberg.folder import HELD_FOLDER, Folder
 from dq_assets.tables.iceberg.manifests import Manifests
-from dq_assets.tables.iceberg.version import NO_SNAPSHOT, IcebergVersion
+from dq_assets.tables.iceberg.version import NO_SNAPSHOT, IcebergVersion, versions_of
 
-# Below the table's own location, so it has the table's access rules; orphan-file removal skips it for its underscore.
-HELD_FOLDER = "_dq_held"
 RECENT_TABLES = 8
 # A SQL catalog then survives a restart of its database.
 _RECONNECTING = {"pool_pre_ping": "true"}
@@ -108,7 +108,11 @@ class IcebergSource:
             return None
         snapshot = loaded.current_snapshot() if version is None else loaded.snapshot_by_id(int(version))
         if snapshot is None and version not in (None, NO_SNAPSHOT):
-            raise DataError(f"{table} no longer has snapshot {version}; it has expired")
+            snapshot = next((one for one in loaded.snapshots() if version in versions_of(one)), None)
+            if snapshot is None:
+                is_quarantine = table.lower().endswith(QUARANTINE_SUFFIX)
+                why = "; dq cleanup keeps a quarantine's past for cleanup.keep in dq.yaml" * is_quarantine
+                raise DataError(f"{table} no longer has snapshot {version}; it has expired{why}")
         return IcebergVersion(table, loaded, snapshot, self._server, self._manifests)
 
     def _in_namespace(self, table: str) -> tuple[str, ...]:
@@ -161,6 +165,19 @@ class IcebergSource:
         # Staged and never committed: it only asks the catalog where the table would live.
         staged = self.catalog.create_table_transaction(self._in_namespace(table), pa.schema([("held", pa.bool_())]))
         return staged.table_metadata.location
+
+    def folder(self, table: str) -> Folder | None:
+        """None if nothing can have been written for the table. It creates nothing."""
+        with lake_errors(table):
+            if loaded := self._load(table):
+                return Folder(loaded.location(), loaded.io, loaded)
+            if not self._namespaces(self._identifier(table)[:-1]):
+                return None
+            try:
+                location = self._location(table)
+            except ForbiddenError:  # nor could it have been created
+                return None
+            return Folder(location, self._io(table, location), None)
 
     def stash(self, table: str, batch_id: str, rows: Relation, engine: Engine) -> str:
         with lake_errors(table):

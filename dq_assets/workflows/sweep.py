@@ -1,0 +1,208 @@
+"""Cleans up after one table, under its lock. Each step can be cut short and run again."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from sqlglot import exp
+
+from dq_assets.engines import open_engine
+from dq_assets.model import sql
+from dq_assets.model.batch import BatchState, Override
+from dq_assets.model.cleanup import Cleanup, Kind, Removed
+from dq_assets.model.relation import Relation
+from dq_assets.model.table import QUARANTINE_SUFFIX
+from dq_assets.model.values import show_duration
+from dq_assets.store.leftovers import Trace
+from dq_assets.tables.aside import lake_aside
+from dq_assets.tables.iceberg import expiry, leftovers
+from dq_assets.tables.iceberg.errors import lake_errors
+from dq_assets.tables.iceberg.folder import Folder, ListedFile, file_name
+from dq_assets.tables.iceberg.rewriting import Rewrite
+from dq_assets.tables.iceberg.version import batch_of, versions_of
+from dq_assets.workflows import quarantine
+from dq_assets.workflows.workspace import Workspace
+
+_BATCH_ID = re.compile(r"b[0-9a-f]{12}")
+# An erasure adds the second part.
+_HELD_FILE = re.compile(rf"{_BATCH_ID.pattern}(-[0-9a-f]{{8}})?\.parquet")
+_LANDED = (BatchState.PUBLISHED, BatchState.ROLLED_BACK)
+
+
+def of_other_projects(folder: Folder, traces: Sequence[Trace]) -> set[int]:
+    """The snapshots of batches that some other store records."""
+    known = {trace.id for trace in traces}
+    made = ((one.snapshot_id, batch_of(one) or "") for one in folder.snapshots)
+    return {version for version, batch_id in made if _BATCH_ID.fullmatch(batch_id) and batch_id not in known}
+
+
+def unrecorded_held_files(folder: Folder, traces: Sequence[Trace]) -> list[ListedFile]:
+    """Their process ended before it recorded them, or before it had deleted them."""
+    recorded = {file_name(trace.held_file) for trace in traces if trace.held_file}
+    # Where another project writes too, they may be its open holds.
+    found = [] if of_other_projects(folder, traces) else folder.held_files()
+    return [file for file in found if _HELD_FILE.fullmatch(file.name) and file.name not in recorded]
+
+
+def versions_in_reach(traces: Sequence[Trace], overrides: Sequence[Override], since: datetime) -> set[str | None]:
+    """The versions that the quarantine has had since a moment, the one that it had then included."""
+    landed = [trace for trace in traces if trace.state in _LANDED]
+    by_id = {name: trace for trace in landed for name in (trace.id, trace.releases) if name}
+    history = [(trace.created_at, trace.number, trace) for trace in landed]
+    for one in overrides:
+        if one.action == "rollback" and (target := by_id.get((one.batch_id or "").strip().lower())):
+            history.append((one.at, target.number, target))
+    earlier = sorted(step for step in history if step[0] < since)
+    return {trace.quarantine_version for *_, trace in earlier[-1:] + [step for step in history if step[0] >= since]}
+
+
+class Sweep:
+    def __init__(self, workspace: Workspace, name: str, now: datetime, done: Cleanup) -> None:
+        self._store, self._name, self._now, self._done = workspace.store, name, now, done
+        self._settings = workspace.settings.cleanup
+        self._kept_since, self._abandoned_before = now - self._settings.keep, now - self._settings.keep_abandoned
+        self._quarantine = name + QUARANTINE_SUFFIX
+        self._lake = lake_aside(workspace.source_of(name))
+        self._swept = f"cleanup:swept:{name.lower()}"
+        with self._store.read() as records:
+            self._traces = records.retention.leftovers.traces(name)
+            self._overrides = records.overrides.of(name)
+            self._with_findings = {finding.batch_id for finding in records.findings.of(name)}
+            self._swept_up_to = records.events.cursor(self._swept)
+        # Whether something is left that time alone will make due.
+        self._waits = False
+
+    def run(self) -> bool:
+        """Returns whether the table needs no other look until something happens to it."""
+        with lake_errors(self._name):
+            own, aside = self._folder(self._name), self._folder(self._quarantine)
+            self._held_files(own)
+            self._abandoned_files([folder for folder in (own, aside) if folder])
+            if aside and aside.table:
+                aside = self._old_versions(aside)
+                self._old_rows(aside)
+        return not self._waits
+
+    def _folder(self, table: str) -> Folder | None:
+        folder = self._lake.folder(table) if self._lake else None
+        if folder and not folder.allows_deletion:
+            self._done.skipped[table] = "its property gc.enabled is false"
+            self._waits = True
+            return None
+        return folder
+
+    def _note(self, kind: Kind, count: int) -> bool:
+        """Returns whether to go ahead."""
+        if count:
+            self._done.removed.append(Removed(self._name, kind, count))
+        return not self._done.dry_run
+
+    def _held_files(self, folder: Folder | None) -> None:
+        if folder is None:
+            return
+        ended = [trace for trace in self._traces if trace.held_file and trace.state != BatchState.HELD]
+        unrecorded = unrecorded_held_files(folder, self._traces)
+        due: dict[str, str | None] = {
+            trace.held_file or "": trace.id for trace in ended if (trace.ended_at or self._now) < self._kept_since
+        }
+        due |= {file.address: None for file in unrecorded if file.is_older_than(self._kept_since)}
+        self._waits |= len(due) < len(ended) + len(unrecorded)
+        due = {address: batch_id for address, batch_id in due.items() if not folder.is_needed(address)}
+        if self._note("held files", len(due)):
+            for address, batch_id in due.items():
+                folder.delete([address])
+                if batch_id:
+                    with self._store.write() as records:
+                        records.batches.update(batch_id, held_file=None)
+
+    def _abandoned_files(self, folders: Sequence[Folder]) -> None:
+        unswept = [one for one in self._traces if one.state == BatchState.ABANDONED and one.number > self._swept_up_to]
+        young = [trace.number for trace in unswept if trace.created_at >= self._abandoned_before]
+        due = {trace.id: trace.number for trace in unswept if trace.number not in young}
+        self._waits |= bool(young)
+        found = [(folder, leftovers.abandoned_files(folder, due)) for folder in folders if due]
+        if self._note("abandoned files", sum(len(files) for _, files in found)) and due:
+            for folder, files in found:
+                folder.delete(files)
+            if len(folders) == 2:  # else one was left alone
+                with self._store.write() as records:
+                    records.events.move_cursor(self._swept, min(young) - 1 if young else max(due.values()))
+
+    def _needed_versions(self) -> set[str | None]:
+        # A release looks through the batches since its hold for newer rows with its keys.
+        merges = (one.created_at for one in self._traces if one.state == BatchState.HELD and one.write == "merge")
+        needed = versions_in_reach(self._traces, self._overrides, min([self._kept_since, *merges]))
+        return needed | {trace.quarantine_version for trace in self._traces if trace.id in self._with_findings}
+
+    def _old_versions(self, folder: Folder) -> Folder:
+        """Returns the quarantine as it is afterwards."""
+        assert folder.table is not None
+        named = {ref.snapshot_id for ref in folder.table.metadata.refs.values()}
+        spared = named | of_other_projects(folder, self._traces)
+        past = [one for one in folder.snapshots if batch_of(one) and one.snapshot_id not in spared]
+        needed, recorded = self._needed_versions(), {one.quarantine_version for one in self._traces}
+        # No command reads a version that no batch records, such as that of a failed write.
+        old = [
+            one
+            for one in past
+            if needed.isdisjoint(versions_of(one))
+            and (
+                not recorded.isdisjoint(versions_of(one))
+                or datetime.fromtimestamp(one.timestamp_ms / 1000, UTC) < self._abandoned_before
+            )
+        ]
+        unfinished, are_more = leftovers.unfinished_rewrites(folder, self._abandoned_before)
+        self._waits |= are_more or len(old) < len(past)
+        ours = self._ownership(folder) if old else None
+        files = expiry.left_by(folder, old) & ours.files if ours else set()
+        self._note("quarantine versions", len(old))
+        if self._note("quarantine files", len(files) + len(unfinished)):
+            folder.delete(unfinished)
+            if ours:
+                expiry.remove_snapshots(folder, old, files, [ours.reminder])
+                folder = self._reopened()
+            expiry.delete_listed(folder)
+        return folder
+
+    def _ownership(self, folder: Folder) -> expiry.Ownership:
+        return expiry.Ownership.of(folder, [trace.id for trace in self._traces])
+
+    def _reopened(self) -> Folder:
+        folder = self._lake.folder(self._quarantine) if self._lake else None
+        assert folder is not None
+        return folder
+
+    def _is_due(self, rows: Relation) -> exp.Expr:
+        def before(moment: datetime) -> exp.Expr:
+            return sql.compare(sql.column(quarantine.AT), exp.LT, sql.literal(moment))
+
+        standing = sql.is_in(sql.column(quarantine.BATCH), list(map(sql.literal, sorted(self._with_findings))))
+        ended = sql.all_of(sql.negate(quarantine.not_a_copy()), sql.negate(standing), before(self._kept_since))
+        limit = self._settings.keep_unresolved
+        return sql.any_of(ended, before(self._now - limit)) if limit else ended
+
+    def _old_rows(self, folder: Folder) -> None:
+        """Copies from a watched table whose finding has ended, and on request any row that has waited too long."""
+        table, limit = folder.table, self._settings.keep_unresolved
+        current = table and table.current_snapshot()
+        copied = [trace.created_at for trace in self._traces if trace.write is None]
+        if not table or not current or not (copied or limit) or not any(map(batch_of, folder.snapshots)):
+            return
+        self._waits |= any(map(folder.live_entries, folder.manifests_of([current])))
+        if not limit and min(copied) >= self._kept_since:
+            return
+        # What another writer committed or named stays as it is.
+        named = {ref.snapshot_id for name, ref in table.metadata.refs.items() if name != "main"}
+        spared = named | {one.snapshot_id for one in folder.snapshots if not batch_of(one)}
+        snapshots = [one for one in folder.snapshots if one == current or one.snapshot_id not in spared]
+        with open_engine() as engine:
+            rewrite = Rewrite(self._quarantine, folder, snapshots, self._is_due, engine)
+            rows = rewrite.current_rows
+            if not self._note("quarantined rows", rows) or not rewrite.found:
+                return
+            rewrite.commit(spared, self._ownership(folder).files)
+        if limit and rows:
+            why = f"{rows:,} rows left the quarantine under cleanup.keep_unresolved: {show_duration(limit)}"
+            with self._store.write() as records:
+                records.overrides.add(Override(self._name, "expire", None, "dq cleanup", why, self._now))
+        expiry.delete_listed(self._reopened())
