@@ -116,7 +116,8 @@ class _GivenData:
         data, declared = self._data[self._names[key]], declarations(table.rules if table else ())
         misfits = self._misfits[key] = []
         zone = table.zone if table else UTC
-        return open_data(self._catalogue.settings.canonical(name), data, engine, declared, misfits.append, zone)
+        name = self._catalogue.settings.canonical(name)
+        return open_data(name, data, engine, declared, misfits.append, zone, may_leave_files=True)
 
     def has_spark_frame(self, table: TableSpec, rules: Sequence[Rule]) -> bool:
         read = {self._key(name) for rule in rules for name in (table.name, *rule.tables())}
