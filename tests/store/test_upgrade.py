@@ -1,0 +1,177 @@
+"""A store that the first release wrote is upgraded whole or not at all, on either database."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+import sqlite3
+from contextlib import closing, contextmanager
+from datetime import date
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic import command
+from alembic.autogenerate import compare_metadata
+from alembic.config import Config
+from alembic.migration import MigrationContext
+
+import dq_assets
+from dq_assets.model.errors import StoreError
+from dq_assets.store.migrate import MIGRATIONS
+from dq_assets.store.postgres import SCHEMA
+from dq_assets.store.schema import metadata
+from dq_assets.store.store import Store
+from tests.frames import PAYMENTS, REVENUE
+from tests.on_postgres import database_for
+from tests.services.postgres import postgres_server
+
+DUMP = Path(__file__).with_name("format_0001.sql")
+FORK = multiprocessing.get_context("fork")
+
+
+@contextmanager
+def connected(address):
+    on_disk = isinstance(address, Path)
+    options = {} if on_disk else {"options": f"-c search_path={SCHEMA}"}
+    url = f"sqlite:///{address}" if on_disk else address
+    with sa.create_engine(url, poolclass=sa.NullPool, connect_args=options).begin() as connection:
+        yield connection
+
+
+def tables_of(connection):
+    found = sa.MetaData()
+    found.reflect(connection)
+    return found.sorted_tables
+
+
+def contents(address):
+    with connected(address) as connection:
+        return {
+            table.name: [
+                dict(row) for row in connection.execute(table.select().order_by(*table.primary_key)).mappings()
+            ]
+            for table in tables_of(connection)
+        }
+
+
+def copy_to_postgres(path, url):
+    rows = contents(path)
+    with connected(url) as connection:
+        connection.execute(sa.schema.CreateSchema(SCHEMA))
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(config, "0001")
+        for table in (table for table in tables_of(connection) if table.name != "alembic_version"):
+            for row in rows[table.name]:
+                connection.execute(table.insert().values({name: v for name, v in row.items() if v is not None}))
+            if "number" in table.c:
+                sequence = sa.func.pg_get_serial_sequence(table.name, "number")
+                connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(table.c.number))))
+    return url
+
+
+@pytest.fixture(scope="module")
+def server():
+    with postgres_server() as started:
+        yield started
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.services)])
+def old(request, tmp_path):
+    path = tmp_path / "store.db"
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.executescript(DUMP.read_text(encoding="utf-8"))
+    if request.param == "sqlite":
+        return path
+    return copy_to_postgres(path, database_for(request.getfixturevalue("server").url(), tmp_path))
+
+
+def assert_upgraded_once(address, before):
+    after = contents(address)
+    for table in before.keys() - {"alembic_version"}:
+        assert [{name: row[name] for name in before[table][0]} for row in after[table]] == before[table], table
+    counted = sum(row["value"] for row in after["counters"] if row["name"] == "results")
+    assert (counted, len(after["responses"])) == (len(before["results"]), len(before["incidents"]))
+    with connected(address) as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_every_row_survives(old):
+    before = contents(old)
+    assert before["alembic_version"] == [{"version_num": "0001"}]
+    assert [table for table, rows in before.items() if not rows] == []
+    Store(old)
+    assert_upgraded_once(old, before)
+
+
+def test_what_it_recorded_still_counts(old, write_rules, tmp_path, dq):
+    before = contents(old)
+    (tmp_path / ".dq").mkdir()
+    (tmp_path / "dq.yaml").write_text(f"store: {old}")
+    project = dq_assets.Project(write_rules(PAYMENTS, REVENUE))
+    assert project.status("finance.payments") == "blocked"
+    batches = [row["id"] for row in before["batches"]]
+    assert sum(len(list(project.report(batch))) for batch in batches) == len(before["results"])
+    with project.workspace.store.read() as records:
+        assert len(records.outbox.undelivered()) == sum(row["delivered_at"] is None for row in before["outbox"]) > 0
+    for arguments in (["incidents", "--all"], ["noise"], ["coverage"], ["report", "--until", "2026-05-10"]):
+        assert dq(*arguments)[0] == 0, arguments
+    assert [batch for batch in batches if dq("explain", "--batch", batch)[0]] == []
+    with pytest.raises(dq_assets.BlockedError, match="amount >= 0"):
+        project.build("finance.revenue", date(2026, 5, 6))
+
+
+def upgrade_and_die(address, at):
+    """Killed before its statement or commit of that number, among those that write."""
+    steps = itertools.count()
+
+    def step(connection, cursor=None, statement="COMMIT", *_):
+        if statement.split()[0] in ("CREATE", "ALTER", "DROP", "INSERT", "UPDATE", "COMMIT") and next(steps) == at:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sa.event.listen(sa.Engine, "before_cursor_execute", step)
+    sa.event.listen(sa.Engine, "commit", step)
+    Store(address)
+
+
+def exit_codes(*processes):
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    return [process.exitcode for process in processes]
+
+
+def test_an_upgrade_that_is_killed_halfway_changes_nothing(old):
+    before = contents(old)
+    for at in itertools.count(1, 4):
+        [code] = exit_codes(FORK.Process(target=upgrade_and_die, args=(old, at)))
+        if code != -signal.SIGKILL:
+            break
+        assert contents(old) == before, at
+    assert (code, at > 20) == (0, True)
+    assert_upgraded_once(old, before)
+
+
+def upgrade_with_others(address, all_have_looked):
+    # The first commit ends the look at the store's format, so each of them goes on to upgrade it.
+    sa.event.listen(sa.Engine, "commit", lambda connection: all_have_looked.wait(60), once=True)
+    Store(address)
+
+
+def test_processes_that_all_find_it_old_upgrade_it_once(old):
+    before, barrier = contents(old), FORK.Barrier(3)
+    assert exit_codes(*(FORK.Process(target=upgrade_with_others, args=(old, barrier)) for _ in range(3))) == [0] * 3
+    assert_upgraded_once(old, before)
+
+
+@pytest.mark.parametrize("create", [False, True])
+def test_a_newer_store_is_refused_and_left_alone(old, create):
+    with connected(old) as connection:
+        connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
+    before = contents(old)
+    with pytest.raises(StoreError, match="newer than this release"):
+        Store(old, create=create)
+    assert contents(old) == before
