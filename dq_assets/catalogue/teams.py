@@ -13,7 +13,7 @@ from dq_assets.catalogue.settings import expand_environment
 from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import line_of, read_yaml
 from dq_assets.model.errors import Place, Problem, RuleError, suggestion
-from dq_assets.model.user_code import Code
+from dq_assets.model.user_code import CODE_NAME, Code
 from dq_assets.model.values import Strict, Text, as_list
 
 _FILE_NAMES = ("teams.yaml", "teams.yml")
@@ -44,7 +44,7 @@ def _channel(given: Any) -> Any:
     if isinstance(given, str) and ("://" in given or "${" in given):
         return {"url": given}
     is_named = isinstance(given, dict) and list(given) in (["pagerduty"], ["python"]) and all(given.values())
-    if is_named and "://" not in str(given.get("python")):
+    if is_named and ("pagerduty" in given or re.fullmatch(CODE_NAME, str(given["python"]))):
         return given
     # The message quotes nothing: a mistyped channel is still a secret.
     raise ValueError(

@@ -1,5 +1,6 @@
 """Validates YAML against a model, and words each fault with its line."""
 
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_args
@@ -8,8 +9,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from dq_assets.catalogue.yaml_reader import line_of
-from dq_assets.model.errors import Place, Problem, suggestion
+from dq_assets.model.errors import Place, Problem, RuleError, suggestion
+from dq_assets.model.masking import without_secrets
 
+MAX_PROBLEMS = 1_000
 Model = TypeVar("Model", bound=BaseModel)
 _WORDING = {
     "model_type": "expected keys and values, like {key: value}",
@@ -40,6 +43,12 @@ class FileReader:
         return Place(self.file, line)
 
     def refuse(self, line: int, message: str) -> None:
+        """Raises RuleError once there are so many problems that wording the rest would only take time."""
+        if len(self.problems) >= MAX_PROBLEMS:
+            stop = Problem(
+                self.place(line), f"more than {MAX_PROBLEMS:,} problems, so reading stopped; fix these first"
+            )
+            raise RuleError([*self.problems, stop])
         self.problems.append(Problem(self.place(line), message))
 
     def validate(
@@ -57,14 +66,18 @@ class FileReader:
 
 
 def _worded(fault: ErrorDetails, model: type[BaseModel], label: str, also_known: Iterable[str]) -> str:
-    keys = [step for step in fault["loc"] if isinstance(step, str) and step != "[key]"]
-    if fault["type"] == "extra_forbidden":
+    written = [step for step in fault["loc"] if isinstance(step, str) and step != "[key]"]
+    # With no space after its colon, a value becomes a part of its key, and it may be a secret.
+    keys = [re.sub(r"(?s)([:=]).+", r"\1...", key) for key in written]
+    if keys[-1:] != written[-1:] and (fault["type"] == "extra_forbidden" or fault["input"] is None):
+        text = 'a key and its value have run together; put ": " between them'
+    elif fault["type"] == "extra_forbidden":
         known = [*_keys_at(model, keys[:-1]), *also_known]
         keys, text = keys[:-1], f'unknown key "{keys[-1]}"; {suggestion(keys[-1], known)}'
     elif fault["type"] == "missing":
         keys, text = keys[:-1], f'"{keys[-1]}" is missing; add it'
     elif fault["type"] in ("literal_error", "enum"):
-        text = f'"{fault["input"]}" is not accepted; write {fault.get("ctx", {}).get("expected")}'
+        text = f'"{without_secrets(str(fault["input"]))}" is not accepted; write {fault.get("ctx", {}).get("expected")}'
     else:
         text = _WORDING.get(fault["type"]) or fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
     where = ".".join([label, *keys] if label else keys)

@@ -101,14 +101,15 @@ class _Builder:
             raise self._refuse(event, f"more than {limits} once aliases are expanded; split the file")
 
     def _node(self, event: Any, depth: int) -> Any:
+        # Neither refusal quotes the name, which may be a password that lacks its quotes.
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self._refuse(event, f"*{event.anchor} names no earlier anchor; quote text that starts with *")
+                raise self._refuse(event, "this alias names no earlier anchor; quote text that starts with *")
             value, values, characters, height = self._anchors[event.anchor]
             self._count(event, values, characters, depth + height)
             return value
         if event.tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|float|bool|null|map|seq)", event.tag):
-            raise self._refuse(event, f"the tag {event.tag} is not accepted; quote text that starts with !")
+            raise self._refuse(event, "this tag is not accepted; quote text that starts with !")
         if not event.anchor:
             return self._value(event, depth)
         values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, 0

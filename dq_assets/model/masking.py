@@ -3,11 +3,25 @@
 import math
 import re
 import unicodedata
+from collections.abc import Mapping
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 MAX_SHOWN_CHARACTERS = 200
 Json = str | int | float | bool | None
+_SECRET_SETTING = re.compile("key|secret|token|password|credential|sas|authorization", re.IGNORECASE)
+# Blanking a shorter one would also blank ordinary words and numbers.
+_SHORTEST_SECRET = 8
+_SECRET_FORMS = (
+    # USER:PASSWORD@, also with a / in the password or a slip in the scheme.
+    (r"""(?:(?<=://)[^\s/:]*(?::\S*)?|(?<![^\s/'"])[^\s/:'"]+:(?!/)\S*)@""", "***@"),
+    # An @ in a password makes the rest of it a part of the host.
+    (r"""(?<=host ['"])\S*@""", "***@"),
+    (r"""((?:://|url: /)[^\s?]*)\?[^\s"')]*""", r"\1?***"),
+    (r"(?i)(header value:? b?).*", r"\1'***'"),
+    (r"(?i)\b(password|token|secret)=\S+", r"\1=***"),
+)
+_secrets: set[str] = set()
 
 
 def mask(value: object) -> str | None:
@@ -45,10 +59,19 @@ def _in_utc(value: object) -> object:
     return value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value
 
 
+def note_secrets(settings: Mapping[str, str]) -> None:
+    """From now on `without_secrets` blanks these keys and tokens, which a server may quote when it refuses them."""
+    values = (value.strip() for name, value in settings.items() if _SECRET_SETTING.search(name))
+    _secrets.update(value for value in values if len(value) >= _SHORTEST_SECRET)
+
+
 def without_secrets(text: str) -> str:
-    """Blank the credentials and the query string of any URL in the text."""
-    text = re.sub(r"(?<=://)[^\s/]*@", "***@", text)
-    return re.sub(r"(://[^\s?]*)\?[^\s\"')]*", r"\1?***", text)
+    """Blank noted secrets, and whatever has the form of one, such as a URL's credentials and query string."""
+    for secret in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    for form, blanked in _SECRET_FORMS:
+        text = re.sub(form, blanked, text)
+    return text
 
 
 def is_measured(value: object) -> bool:

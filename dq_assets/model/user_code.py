@@ -15,6 +15,8 @@ from pydantic import PlainValidator, ValidationInfo, WithJsonSchema
 
 from dq_assets.model.errors import DataError
 
+CODE_NAME = r"\w+(\.\w+)*:\w+(\.\w+)*"
+
 
 @dataclass(frozen=True)
 class UserCode:
@@ -71,7 +73,7 @@ def modules_from_files() -> list[ModuleType]:
 def _read(given: Any, info: ValidationInfo) -> UserCode:
     if isinstance(given, UserCode):
         return given
-    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", str(given)):
+    if not re.fullmatch(CODE_NAME, str(given)):
         raise ValueError(f'"{given}" does not name Python code; write it like package.module:name')
     module, _, name = str(given).partition(":")
     return UserCode(module, name, (info.context or {}).get("path"))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dq_assets.engines.base import EngineChoice
+from dq_assets.model.masking import note_secrets
 
 if TYPE_CHECKING:
     from dq_assets.model.table import TableSpec
@@ -38,6 +39,7 @@ class SourceRequest:
 
 
 def open_source(type_: str, request: SourceRequest) -> "Source":
+    note_secrets({**request.options, **request.engine.options})
     source: Source = import_module(SOURCE_TYPES[type_]).connect(request)
     return source
 

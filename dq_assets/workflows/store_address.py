@@ -17,4 +17,7 @@ def store_address(root: Path, settings: Settings) -> Path | str:
     if "://" in address and not address.startswith("sqlite:///"):
         message = f"store: {address.partition('://')[0]}:// is not supported; give a file's path, or postgresql://..."
         raise RuleError([Problem(settings.place("store"), message)])
+    if re.match(r"(?!sqlite:)[^/\\]{2,}:.*@|.*\bpassword=", address):  # as a file's name, it would be printed
+        message = "store: this is neither a file's path nor a URL; write postgresql://USER:PASSWORD@HOST/DATABASE"
+        raise RuleError([Problem(settings.place("store"), message)])
     return root / address.removeprefix("sqlite:///")

@@ -16,7 +16,6 @@ from dq_assets.model.errors import DataError, DqError, UnsupportedTableError
 from dq_assets.model.masking import without_secrets
 from dq_assets.tables.iceberg.files import local_path
 
-_SECRET_OPTION = re.compile("key|secret|token|password|sas", re.IGNORECASE)
 _COLOURS = re.compile(r"\x1b\[[\d;]*m|↳")
 
 
@@ -68,14 +67,12 @@ class Storage:
 
     @contextmanager
     def errors(self, subject: str) -> Iterator[None]:
-        """One kind of error, on one line. A store may quote the key that it refused."""
+        """One kind of error, on one line."""
         try:
             yield
         except DqError:
             raise
         except Exception as error:
             cause = without_secrets(" ".join(_COLOURS.sub("", str(error)).split()))
-            for option, value in self.options.items():
-                cause = cause.replace(value, "***") if value and _SECRET_OPTION.search(option) else cause
             kind = UnsupportedTableError if isinstance(error, DeltaProtocolError) else DataError
             raise kind(f"{subject}: Delta failed with {type(error).__name__}: {cause[:600]}") from None

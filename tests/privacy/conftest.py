@@ -1,0 +1,30 @@
+import socket
+
+import pytest
+
+from dq_assets.defs import builders
+from dq_assets.workflows import feeds
+from tests.alerts.receivers import HttpReceiver
+from tests.privacy.outputs import Outputs
+
+
+@pytest.fixture
+def outputs(tmp_path, capfd, caplog, monkeypatch):
+    monkeypatch.setattr(builders, "_registered", {})
+    # That process is dq deliver, which the tests run where they can hear it.
+    monkeypatch.setattr(feeds, "deliver_in_background", lambda workspace: None)
+    return Outputs(tmp_path, capfd, caplog, monkeypatch)
+
+
+@pytest.fixture
+def web():
+    with HttpReceiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def closed():
+    """A loopback address that refuses connections, and that nothing else can take."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
