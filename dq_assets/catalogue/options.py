@@ -1,6 +1,7 @@
 """The keys that describe a table, and those that every rule takes."""
 
 from datetime import date
+from functools import cache
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -17,11 +18,16 @@ from dq_assets.model.user_sql import SqlExpression, SqlQuery
 from dq_assets.model.values import AnyCase, Columns, OneOrMany, Share, Strict, Text, lower_case
 
 
+@cache
+def _zones_by_lower_case() -> dict[str, str]:
+    return {zone.lower(): zone for zone in available_timezones()}
+
+
 def _zone_name(name: str) -> str:
     try:
         return ZoneInfo(name).key
     except (KeyError, ValueError, OSError):
-        known = {zone.lower(): zone for zone in available_timezones()}
+        known = _zones_by_lower_case()
         if name.lower() not in known:
             raise ValueError(f'unknown time zone "{name}"; {suggestion(name, known.values(), 3)}') from None
         return known[name.lower()]

@@ -43,7 +43,8 @@ def read_rule(item: Any, line: int, reader: FileReader) -> RuleDraft | None:
         return None
     _refuse_misfits(check, options, shared, reader)
     beside_its_file = any(isinstance(value, UserCode) for value in vars(check).values())
-    if len(reader.problems) == problems and not beside_its_file:
+    # Examples know their lines.
+    if len(reader.problems) == problems and not beside_its_file and options.examples is None:
         reader.known_rules[written] = key, check, options
     return _draft(item, key, check, options, reader)
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,9 +20,11 @@ MAX_SQL_DEPTH = 200
 RELATION_PLACEHOLDERS = ("table", "whole_table")
 VALUE_PLACEHOLDERS = ("date", "start", "end")
 BATCH_FUNCTION = "dq_batch"
+_TOO_NESTED = "the SQL is nested too deeply; split it up"
+_HARMLESS_NESTING = 3
 
 _PLACEHOLDER = re.compile(
-    r"""'\{(?P<quoted>date|start|end)\}'|'(?:[^']|'')*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\{\s*(?P<bare>\w+)\s*\}""",
+    r"""'\{(?P<quoted>date|start|end)\}'|'(?:[^']|'')*'|"[^"]*"|--[^\n]*|/\*.*?(?:\*/|\Z)|\{\s*(?P<bare>\w+)\s*\}""",
     re.DOTALL,
 )
 _OUTSIDE_FUNCTIONS = re.compile(
@@ -96,24 +99,26 @@ def name_of(table: exp.Table) -> str:
 
 def references(tree: exp.Expr) -> Iterator[exp.Table]:
     """Table nodes that name something outside the query."""
+    ctes = defaultdict(list)
+    for cte in tree.root().find_all(exp.CTE):
+        ctes[cte.alias.lower()].append(cte)
     for table in tree.find_all(exp.Table, bfs=False):
-        if not isinstance(table.this, _ROW_GENERATORS) and not _is_cte(table):
+        if not isinstance(table.this, _ROW_GENERATORS) and not _is_cte(table, ctes[table.name.lower()]):
             yield table
 
 
-def _is_cte(table: exp.Table) -> bool:
+def _is_cte(table: exp.Table, namesakes: list[exp.CTE]) -> bool:
     if table.db or not isinstance(table.this, exp.Identifier):
         return False
     inner: exp.Expr = table
-    while (outer := inner.parent) is not None:
-        visible = []
+    while namesakes and (outer := inner.parent) is not None:
+        clause, visible = outer.args.get("with_"), 0
         if isinstance(outer, exp.With):
-            position = inner.index or 0
             recursive = outer.recursive and isinstance(inner.this, exp.Union)
-            visible = outer.expressions[: position + bool(recursive)]
-        elif (clause := outer.args.get("with_")) and clause is not inner:
-            visible = clause.expressions
-        if any(cte.alias.lower() == table.name.lower() for cte in visible):
+            clause, visible = outer, (inner.index or 0) + bool(recursive)
+        elif clause and clause is not inner:
+            visible = len(clause.expressions)
+        if any(cte.parent is clause and (cte.index or 0) < visible for cte in namesakes):
             return True
         inner = outer
     return False
@@ -133,16 +138,24 @@ def _mark_placeholder(match: re.Match[str]) -> str:
 def _parse(text: str, dialect: str) -> exp.Expr:
     # `DATE '{date}'` is a common way to write it, and the placeholder is typed already.
     typed = re.sub(r"(?i)\b(?:date|timestamptz|timestamp)\s+(?='\{(?:date|start|end)\}')", "", text)
+    marked_text = _PLACEHOLDER.sub(_mark_placeholder, typed)
     try:
-        statements = [tree for tree in sqlglot.parse(_PLACEHOLDER.sub(_mark_placeholder, typed), dialect) if tree]
-        statements = [tree for tree in statements if not isinstance(tree, exp.Semicolon)]
+        # The parser tries some forms two ways, so each ARRAY[ARRAY[...]] or JOIN with no ON doubles its work.
+        parsed = sqlglot.parse(marked_text, dialect, max_nodes=10_000 + 2 * len(text))
     except ParseError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise ValueError(_TOO_NESTED) from None
+        if "Maximum number of AST nodes" in str(error):
+            raise ValueError(f"{_TOO_NESTED}, and give each JOIN its ON") from None
         near = error.errors[0].get("highlight") if error.errors else None
         raise ValueError(f'the SQL cannot be read near "{near}"; check its syntax') from None
     except SqlglotError:
         raise ValueError("the SQL cannot be read; check its quotes and comments") from None
     except RecursionError:
-        raise ValueError("the SQL is nested too deeply; split it up") from None
+        raise ValueError(_TOO_NESTED) from None
+    except Exception:  # sqlglot takes the number and kind of some functions' arguments on trust
+        raise ValueError("the SQL cannot be read; check the arguments of its functions") from None
+    statements = [tree for tree in parsed if tree and not isinstance(tree, exp.Semicolon)]
     if len(statements) != 1:
         raise ValueError(f"expected one SQL statement, found {len(statements)}")
     tree = statements[0]
@@ -159,6 +172,16 @@ def _depth(tree: exp.Expr) -> int:
     while level:
         level, depth = [child for node in level for child in node.iter_expressions()], depth + 1
     return depth
+
+
+def _refuse_growth(tree: exp.Expr, most_characters: int) -> None:
+    """A translation may repeat a function's argument, and so double at each level. Inner calls are tried first."""
+    nesting: dict[int, int] = {}
+    for node in reversed(list(tree.walk())):
+        is_call = isinstance(node, exp.Func) and not isinstance(node, exp.Connector)
+        calls = nesting[id(node)] = is_call + max((nesting[id(child)] for child in node.iter_expressions()), default=0)
+        if is_call and calls > _HARMLESS_NESTING and len(node.sql("duckdb")) > most_characters:
+            raise ValueError(_TOO_NESTED)
 
 
 def _refuse_all_but_reads(tree: exp.Expr, allowed_function: str | None) -> None:
@@ -194,9 +217,14 @@ def parse_sql(text: object, *, query: bool, dialect: str = "duckdb", allowed_fun
         raise ValueError("expected a SQL expression, such as amount >= 0, not a statement or an alias")
     written = UserSql(text.strip(), tree)
     try:
+        _refuse_growth(tree, 5_000 + 10 * len(text))
         _ = written.normalized
-    except SqlglotError as error:
+    except (SqlglotError, ValueError) as error:
         raise ValueError(f"the SQL cannot be translated: {error}") from None
+    except RecursionError:
+        raise ValueError(_TOO_NESTED) from None
+    except Exception:  # as in _parse
+        raise ValueError("the SQL cannot be translated; check the arguments of its functions") from None
     return written
 
 

@@ -1,7 +1,9 @@
 """The Open Data Contract Standard, 3.x. Each object of its schema is a dataset."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from dq_assets.catalogue.contracts.checks import NotEnforced
@@ -16,6 +18,7 @@ from dq_assets.catalogue.yaml_reader import Map
 from dq_assets.model.check import Check
 from dq_assets.model.values import as_list, table_name
 
+MAX_SERVICE_LEVELS = 20_000
 _DIALECTS = {name: name for name in ("trino", "databricks", "postgres", "snowflake", "bigquery", "redshift", "mysql")}
 _DIALECTS |= {"postgresql": "postgres", "athena": "trino", "presto": "trino"}
 _FRESHNESS = ("latency", "ly", "freshness")
@@ -45,8 +48,12 @@ def read_odcs(document: Map, reader: FileReader) -> Contract | None:
     by_name = {name.lower(): one for one in objects for name in (one.head.id, one.name, one.head.name) if name}
     for one in objects:
         _promise(one, by_name)
-    for item in mappings(document, "slaProperties", reader):
-        _service_level(item, head.sla_default_element if head else None, objects, by_name, reader)
+    levels = mappings(document, "slaProperties", reader)
+    default = head.sla_default_element if head else None
+    applied = (item for item in levels for _ in _service_level(item, default, objects, by_name, reader))
+    if beyond := next(islice(applied, MAX_SERVICE_LEVELS, None), None):
+        message = f"slaProperties: more than {MAX_SERVICE_LEVELS:,} once applied to each object; split the contract"
+        reader.refuse(beyond.line, message)
     owner = _owner(document.get("team"))
     datasets = [
         one.terms.dataset(
@@ -122,7 +129,10 @@ def _relationships(one: _Object, holder: Map, column: str | None, objects: _Obje
             terms.promise(column, f"references_{table}", "references", item.line, columns=key, table=table, to=to)
 
 
-def _service_level(item: Map, default: str | None, objects: list[_Object], known: _Objects, reader: FileReader) -> None:
+def _service_level(
+    item: Map, default: str | None, objects: list[_Object], known: _Objects, reader: FileReader
+) -> Iterator[_Object]:
+    """Yields each object once it has the level."""
     level, item = read(ServiceLevel, item, reader, "slaProperties")
     if level is None:
         return
@@ -143,6 +153,7 @@ def _service_level(item: Map, default: str | None, objects: list[_Object], known
                 why = unknown if level.property.lower() in _FRESHNESS else "of service levels, only latency is measured"
                 check = NotEnforced(promise=f"{level.property} {amount}", why=why)
                 one.terms.add(None, f"sla_{level.property}", check, item.line)
+            yield one
 
 
 def _delay(amount: str) -> str:

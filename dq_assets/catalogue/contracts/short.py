@@ -12,6 +12,8 @@ from dq_assets.catalogue.validation import FileReader
 from dq_assets.catalogue.yaml_reader import Map
 from dq_assets.model.values import Number, Strict, TableName, Text, Typed
 
+_LONGEST_TYPE = 5_000
+
 
 class ShortColumn(Strict):
     name: Text
@@ -80,7 +82,7 @@ def _rejoined(item: Map) -> Map:
     """Inside braces, YAML reads `type: decimal(18,2)` as `type: decimal(18` and a key `2)` with no value."""
     joined, unfinished = Map(item.line), None
     for key, value in item.items():
-        if unfinished and value is None:
+        if unfinished and value is None and len(joined[unfinished]) < _LONGEST_TYPE:
             joined[unfinished] += f",{key}"
         else:
             joined.put(key, value, item.lines[key])

@@ -80,7 +80,8 @@ def _node(node: ast.expr) -> exp.Expr:
             return sql.negate(sql.holds(_node(inner)))
         case ast.UnaryOp(op=ast.USub(), operand=inner):
             return exp.Neg(this=sql.grouped(_node(inner)))
-        case ast.Compare(left=first, ops=operators, comparators=rest):
+        # The middle of `a < b < c` is written twice, so comparisons within it would double at each level.
+        case ast.Compare(left=first, ops=operators, comparators=rest) if not any(map(_compares, rest[:-1])):
             return sql.all_of(*map(_comparison, [first, *rest], operators, rest))
         case ast.Name(id=column) | ast.Call(func=ast.Name(id="col" | "backticks"), args=[ast.Constant(str(column))]):
             return name(column)
@@ -94,6 +95,10 @@ def _node(node: ast.expr) -> exp.Expr:
         case ast.Constant(value=str() | int() | float() as constant):
             return sql.literal(Decimal(repr(constant)) if isinstance(constant, float) else constant)
     raise ValueError(node)
+
+
+def _compares(node: ast.expr) -> bool:
+    return any(isinstance(part, ast.Compare) for part in ast.walk(node))
 
 
 def _comparison(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> exp.Expr:

@@ -12,7 +12,7 @@ from dq_assets.model import sql
 from dq_assets.model.user_sql import parse_sql
 from dq_assets.model.values import as_list
 
-_CALL = re.compile(r"""(?:\{\{)?\s*(ref|source)\s*\(((?:\s*(?:'[^']*'|"[^"]*")\s*,?){1,2})\s*\)\s*(?:\}\})?""")
+_CALL = re.compile(r"""(?:\{\{)?\s*(ref|source)\s*\(((?:\s*(?:'[^']*'|"[^"]*")\s*+,?){1,2})\s*\)\s*(?:\}\})?""")
 _CONSTANT = re.compile(r"""\{\{\s*(?:'([^']*)'|"([^"]*)"|(true|false|True|False|\d+))\s*(?:\|\s*as_\w+\s*)?\}\}""")
 
 
