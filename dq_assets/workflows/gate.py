@@ -44,7 +44,7 @@ def publish_once(session: Session, request: Request) -> Outcome:
     while settle_pending(session.workspace, session.table, session.now):
         base = session.source.open(name)
     with session.workspace.store.read() as records:
-        owes_review = records.states.get(name).retry
+        owes_review = records.states.get(name).retry and records.findings.of(name)
     earlier = _already_published(session, request)
     if base and (owes_review or not earlier):
         audit_commits(session, base)  # other writers' commits come first, or this one would carry the cursor past them

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dq_assets.model.batch import Batch, BatchState
 from dq_assets.model.clock import current_time
-from dq_assets.model.errors import CommitConflictError, DataError, SourceBusyError
+from dq_assets.model.errors import CommitConflictError, DataError, SourceBusyError, VersionGoneError
 from dq_assets.model.table import TableSpec
 from dq_assets.store.holds import Rewind
 from dq_assets.workflows.batch_rows import find_batch
@@ -57,6 +57,10 @@ def rollback(
             records.states.look_again(table.name, now)
         try:
             workspace.source_of(table.name).restore(table.name, target.version)
+        except VersionGoneError:  # its source keeps no history, even where the table is as the batch left it
+            with workspace.store.write() as records:
+                records.overrides.end_rewind(table.name)
+            raise
         except (DataError, SourceBusyError, CommitConflictError):
             if not settle_rewind(workspace, table, rewind, now):
                 raise
