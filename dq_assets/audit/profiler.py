@@ -124,8 +124,9 @@ class Profiler:
                 profile = ColumnProfile(count, count - present, min(distinct, present))
                 if numbers and numbers[0]:
                     bounds = self._bounds(column, *numbers[3:])
-                    # The sum of one number is that cell.
-                    sums = dict(zip(("numbers", "total", "size"), numbers, strict=False)) if numbers[0] > 1 else {}
+                    # The sum of one number is that cell, and so is the mean of equal ones.
+                    is_safe = numbers[0] > 1 and not self.table.is_pii(column.name)
+                    sums = dict(zip(("numbers", "total", "size"), numbers, strict=False)) if is_safe else {}
                     profile = replace(profile, **sums, **bounds)
                 profiled[column.name] = profile
             found[key] = Profile(count, latest and latest.replace(" ", "T"), profiled, asked=(SCANNED,))

@@ -55,6 +55,8 @@ def publish(
     """Put files, or the table's own query, through the gate. Exits with 1 if the batch is held."""
     from dq_assets.cli.output import progress
 
+    if idempotency_key is not None and data is None:
+        raise typer.BadParameter("it goes with a file; a query's build has its own", param_hint="--idempotency-key")
     opened = open_project(project)
     with progress(f"Publishing {table}"):
         outcome = opened.publish(table, data, partition, idempotency_key) if data else opened.build(table, partition)

@@ -9,12 +9,12 @@ from dq_assets.model.errors import StoreError
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
-def _revisions() -> list[str]:
+def known_formats() -> list[str]:
     """From the file names, since importing Alembic takes longer than most commands."""
     return sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
 
 
-def _revision(connection: sa.Connection) -> str | None:
+def stored_format(connection: sa.Connection) -> str | None:
     if not sa.inspect(connection).has_table("alembic_version"):
         return None
     revision: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
@@ -22,17 +22,17 @@ def _revision(connection: sa.Connection) -> str | None:
 
 
 def is_current(connection: sa.Connection) -> bool:
-    return _revision(connection) == _revisions()[-1]
+    return stored_format(connection) == known_formats()[-1]
 
 
 def upgrade(connection: sa.Connection, *, create: bool) -> None:
     from alembic import command
     from alembic.config import Config
 
-    revision = _revision(connection)
+    revision = stored_format(connection)
     if revision is None and not create:
         raise StoreError("the store is empty, so the gate is shut; restore it, or start anew with dq init")
-    if revision is not None and revision not in _revisions():
+    if revision is not None and revision not in known_formats():
         raise StoreError(f"the store has format {revision}, which is newer than this release; upgrade dq-assets")
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))

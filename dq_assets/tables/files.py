@@ -13,7 +13,7 @@ from sqlglot import exp
 
 from dq_assets.checks.schema import Schema
 from dq_assets.engines import open_engine
-from dq_assets.engines.base import Engine
+from dq_assets.engines.base import Engine, EngineChoice
 from dq_assets.engines.duckdb import DuckDBEngine
 from dq_assets.engines.footers import FooterStatistics
 from dq_assets.model import sql
@@ -96,7 +96,7 @@ def open_data(
     if isinstance(engine, DuckDBEngine):
         return parsed(engine)
     # One parser for every engine, so that a file means the same on each.
-    with open_engine("duckdb", zone) as parser:
+    with open_engine(EngineChoice(limits=engine.limits), zone) as parser:
         rows = parsed(parser)
         handed = Stream(rows.select(), parser.describe(rows.select()), lambda: parser.stream(rows.select()))
         return replace(engine.materialize(name, sql.select(source=leaf(handed))), schema=rows.schema)

@@ -48,7 +48,7 @@ class Access:
     public_url: str = ""
 
     @classmethod
-    def for_address(cls, host: str, settings: Settings) -> "Access":
+    def for_address(cls, host: str, settings: Settings, *, proxy_signs_in: bool = False) -> "Access":
         """Refuses to let other machines in without a token."""
         token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
         if token is None and not is_loopback(host):
@@ -59,6 +59,11 @@ class Access:
         if url and not (url.startswith(("http://", "https://")) and _host_name(url)):
             message = "dashboard_url is not a web address; write it like https://dq.example.com"
             raise RuleError([Problem(settings.place("dashboard_url"), message)])
+        if token is None and url and not is_loopback(_host_name(url) or "") and not proxy_signs_in:
+            raise DqError(
+                f"other machines could reach it through dashboard_url, so set {TOKEN_VARIABLE} first; {_MAKE_ONE}. "
+                "If your proxy signs people in, add --proxy-signs-in"
+            )
         return cls(token, url)
 
     @property

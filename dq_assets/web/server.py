@@ -12,9 +12,9 @@ from dq_assets.web.app import dashboard
 from dq_assets.workflows.workspace import Workspace
 
 
-def serve(workspace: Workspace, host: str, port: int, say: Callable[[str], None]) -> None:
+def serve(workspace: Workspace, host: str, port: int, say: Callable[[str], None], *, proxy_signs_in: bool) -> None:
     host = host.strip("[]")
-    access = Access.for_address(host, workspace.settings)
+    access = Access.for_address(host, workspace.settings, proxy_signs_in=proxy_signs_in)
     app = dashboard(workspace, access)
     family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
     try:

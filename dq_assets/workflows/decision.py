@@ -38,11 +38,6 @@ class Decision:
 
 
 def decide(staged: Staged) -> Decision:
-    with staged.session.before_writing():
-        return _decide(staged)
-
-
-def _decide(staged: Staged) -> Decision:
     session, table = staged.session, staged.table
     subject = staged.subject()
     input_rows = session.count(staged.rows)

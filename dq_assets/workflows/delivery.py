@@ -148,7 +148,7 @@ def _senders(workspace: Workspace, teams: Teams, route: Route) -> list[Sender]:
     if route.reference is None:
         return []  # the pass that wrote it has logged it
     place, channels = _channels(teams, route)
-    return [_sender(workspace, channel, place) for channel in channels]
+    return [sender_of(workspace, channel, place) for channel in channels]
 
 
 def _channels(teams: Teams, route: Route) -> tuple[Place, list[Channel]]:
@@ -164,7 +164,7 @@ def _channels(teams: Teams, route: Route) -> tuple[Place, list[Channel]]:
     return place, list(getattr(team.channels, route.channels)) if team else []
 
 
-def _sender(workspace: Workspace, channel: Channel, place: Place) -> Sender:
+def sender_of(workspace: Workspace, channel: Channel, place: Place) -> Sender:
     """Each is imported on use: most passes send nothing."""
     if channel.python:
         from dq_assets.integrations.callback import CallbackSender

@@ -82,7 +82,8 @@ def _already_published(session: Session, request: Request) -> Outcome | None:
 def _attempt(session: Session, request: Request, base: TableVersion | None) -> tuple[Outcome, TableVersion | None]:
     """With the version that it made, if all that follows a commit was done."""
     batch_id = new_batch_id()
-    decision = decide(stage(session, request, base, batch_id))
+    with session.before_writing():
+        decision = decide(stage(session, request, base, batch_id))
     staged = decision.staged
     batch = Batch(
         id=batch_id,

@@ -1,9 +1,8 @@
 """A project's folder, opened: its catalogue, its store and its sources, each on first use."""
 
-import re
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,13 +17,13 @@ from dq_assets.model.discovered import Discovered
 from dq_assets.model.errors import Place, Problem, RuleError, StoreError
 from dq_assets.store.store import Store
 from dq_assets.tables.registry import SourceRequest, local_lake, open_source
+from dq_assets.workflows.store_address import STATE_FOLDER, store_address
 
 if TYPE_CHECKING:
     from dq_assets.tables.base import Source
 
 __all__ = ["LOCAL_CATALOG", "RULES_FOLDER", "STATE_FOLDER", "Workspace", "existing_source"]
 
-STATE_FOLDER = ".dq"
 LOCAL_CATALOG = f"{STATE_FOLDER}/catalog.db"
 
 
@@ -71,7 +70,7 @@ class Workspace:
         if (settings := load_settings(self.root)) != self.settings:
             self._use(settings)
         try:
-            self._load(None if self._is_first_use else self.store)
+            self._load(None if self.is_first_use else self.store)
         except (StoreError, RuleError):  # work that needs the store will say so
             self._load(None)
         return self
@@ -87,25 +86,27 @@ class Workspace:
         return self.root / LOCAL_CATALOG
 
     @property
-    def _is_first_use(self) -> bool:
+    def is_first_use(self) -> bool:
         # Beside a lake that already exists, a new store would be one with no holds.
         return not self.settings.sources and not self.settings.store and not self._local_catalog.exists()
 
     @property
     def store(self) -> Store:
-        return self._store or self.open_store(create=self._is_first_use)
+        return self._store or self.open_store(create=self.is_first_use)
 
     def open_store(self, *, create: bool) -> Store:
-        address = self.settings.expanded(self.settings.store or f"{STATE_FOLDER}/store.db", "store")
-        is_postgres = re.match(r"postgres(ql)?(\+\w+)?://", address)
-        if "://" in address and not is_postgres and not address.startswith("sqlite:///"):
-            message = (
-                f"store: {address.partition('://')[0]}:// is not supported; give a file's path, or postgresql://..."
-            )
-            raise RuleError([Problem(self.settings.place("store"), message)])
-        where = address if is_postgres else self.root / address.removeprefix("sqlite:///")
+        where = store_address(self.root, self.settings)
         self._store = Store(where, create=create, feeds=self.settings.feeds)
+        if create:
+            self._hide_from_git()
         return self._store
+
+    def _hide_from_git(self) -> None:
+        """The folder can hold whole rows, and a project's own .gitignore may not name it."""
+        with suppress(OSError):  # it is there already, or nothing can be written here
+            (self.root / STATE_FOLDER).mkdir(exist_ok=True)
+            with (self.root / STATE_FOLDER / ".gitignore").open("x") as file:
+                file.write("*\n")
 
     def pipeline_version(self) -> str | None:
         if given := self.settings.pipeline_version:

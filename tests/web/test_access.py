@@ -29,6 +29,14 @@ def test_an_address_that_others_can_reach_needs_a_token(host, write_rules, dq, m
     assert Access.for_address(host, Settings()).accepts(TOKEN)
 
 
+def test_a_proxy_needs_a_token_unless_it_signs_people_in(write_rules, dq, monkeypatch):
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it tried to listen"))
+    (write_rules("table: a") / "dq.yaml").write_text("dashboard_url: https://dq.example.com")
+    assert "--proxy-signs-in" in dq("serve")[2]
+    settings = Settings(dashboard_url="https://dq.example.com")
+    assert Access.for_address("127.0.0.1", settings, proxy_signs_in=True).token is None
+
+
 def test_a_taken_port_and_a_bad_address_are_named(write_rules, dq):
     root = write_rules("table: a")
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Timer
 from urllib.parse import quote
 
@@ -14,6 +13,7 @@ import duckdb
 from filelock import FileLock
 
 from dq_assets.engines.base import Engine
+from dq_assets.engines.scratch import scratch_folder
 from dq_assets.model.errors import DataError
 from dq_assets.model.relation import Relation
 from dq_assets.model.table import QUARANTINE_SUFFIX, TableSpec
@@ -139,8 +139,8 @@ class FileSource:
     def commit(self, table: str, base: TableVersion | None, write: Write, engine: Engine) -> str:
         if _is_quarantine(table):
             return self._aside.commit(table, base, write, engine)
-        with TemporaryDirectory(prefix="dq-") as folder:
-            staged = commit.stage(write, base, engine, Path(folder))
+        with scratch_folder() as folder:
+            staged = commit.stage(write, base, engine, folder)
             with self._database.connect(table, write=True) as connection:
                 audited = base.version if base else None
                 after = commit.apply(connection, self._own_name(table), audited, write, staged, self._layout(table))

@@ -2,30 +2,13 @@
 
 import os
 import re
-from datetime import timedelta
-from functools import cached_property
 from pathlib import Path
 
-from pyiceberg.catalog import Catalog
 from sqlalchemy import make_url
 
-from dq_assets.engines.base import EngineChoice
 from dq_assets.model.errors import DataError
-from dq_assets.tables.iceberg.catalogs import open_catalog
-from dq_assets.tables.iceberg.errors import lake_errors
 from dq_assets.tables.iceberg.source import IcebergSource
 from dq_assets.tables.registry import SourceRequest
-
-
-class _LimitedSource(IcebergSource):
-    def __init__(self, name: str, properties: dict[str, str], wait: timedelta, server: EngineChoice | None) -> None:
-        super().__init__(name, properties, server)
-        self._wait = wait
-
-    @cached_property
-    def catalog(self) -> Catalog:
-        with lake_errors(f"source {self._name}"):
-            return open_catalog(self._name, self._properties, self._wait)
 
 
 def connect(request: SourceRequest) -> IcebergSource:
@@ -40,13 +23,11 @@ def connect(request: SourceRequest) -> IcebergSource:
         properties.setdefault("s3.region", os.environ.get("AWS_REGION") or "us-east-1")
     wait = request.engine.limits.wait
     if not request.look_only:
-        return _LimitedSource(
-            request.name, properties, wait, request.engine if request.engine.name == "trino" else None
-        )
+        return IcebergSource(request.name, properties, wait, request.engine if request.engine.name == "trino" else None)
     uri = properties.get("uri", "")
     if uri.startswith("sqlite:") and not Path(make_url(uri).database or "").is_file():
         raise DataError(f'source "{request.name}" has no catalog here')
-    source = _LimitedSource(request.name, {**properties, "init_catalog_tables": "false"}, wait, None)
+    source = IcebergSource(request.name, {**properties, "init_catalog_tables": "false"}, wait)
     source.catalog  # noqa: B018 - connects now
     return source
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
+from datetime import timedelta
 from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyiceberg.catalog import Catalog, load_catalog
+from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import ForbiddenError, NamespaceAlreadyExistsError, NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.io import FileIO, load_file_io
@@ -23,6 +24,7 @@ from dq_assets.model.table import QUARANTINE_SUFFIX
 from dq_assets.model.types import storable_schema
 from dq_assets.tables.base import TableVersion, Write
 from dq_assets.tables.iceberg import commit, listing
+from dq_assets.tables.iceberg.catalogs import open_catalog
 from dq_assets.tables.iceberg.errors import lake_errors
 from dq_assets.tables.iceberg.files import local_path
 from dq_assets.tables.iceberg.folder import HELD_FOLDER, Folder
@@ -30,13 +32,13 @@ from dq_assets.tables.iceberg.manifests import Manifests
 from dq_assets.tables.iceberg.version import NO_SNAPSHOT, IcebergVersion, versions_of
 
 RECENT_TABLES = 8
-# A SQL catalog then survives a restart of its database.
-_RECONNECTING = {"pool_pre_ping": "true"}
 
 
 class IcebergSource:
-    def __init__(self, name: str, properties: Mapping[str, str], server: EngineChoice | None = None) -> None:
-        self._server = server
+    def __init__(
+        self, name: str, properties: Mapping[str, str], wait: timedelta, server: EngineChoice | None = None
+    ) -> None:
+        self._server, self._wait = server, wait
         self._name, self._properties = name, properties
         self._recent: dict[str, Table] = {}
         self._manifests = Manifests()
@@ -44,7 +46,7 @@ class IcebergSource:
     @cached_property
     def catalog(self) -> Catalog:
         with lake_errors(f"source {self._name}"):
-            return load_catalog(self._name, **{**_RECONNECTING, **self._properties})
+            return open_catalog(self._name, self._properties, self._wait)
 
     def _identifier(self, table: str) -> tuple[str, ...]:
         parts = table.split(".")
@@ -182,13 +184,16 @@ class IcebergSource:
     def stash(self, table: str, batch_id: str, rows: Relation, engine: Engine) -> str:
         with lake_errors(table):
             address = f"{self._location(table)}/{HELD_FOLDER}/{batch_id}.parquet"
-            schema = storable_schema(rows.schema)
-            with (
-                self._io(table, address).new_output(address).create() as file,
-                pq.ParquetWriter(file, schema) as writer,
-            ):
-                for batch in engine.stream(rows.project(schema).select()):
-                    writer.write_batch(batch.cast(schema))
+            schema, io = storable_schema(rows.schema), self._io(table, address)
+            file = io.new_output(address).create()
+            try:
+                with file, pq.ParquetWriter(file, schema) as writer:
+                    for batch in engine.stream(rows.project(schema).select()):
+                        writer.write_batch(batch.cast(schema))
+            except Exception:
+                with suppress(OSError):  # half a file would keep a full disk full
+                    io.delete(address)
+                raise
         return address
 
     def unstash(self, table: str, address: str) -> Relation:

@@ -11,7 +11,7 @@ from dq_assets.integrations.base import DeliveryError
 from dq_assets.model.errors import Place, RuleError
 from dq_assets.model.incident import Level, Message
 from dq_assets.model.values import listing
-from dq_assets.workflows.delivery import _sender
+from dq_assets.workflows.delivery import sender_of
 from dq_assets.workflows.doctor.verdicts import Probe, Verdict
 from dq_assets.workflows.workspace import Workspace
 
@@ -62,7 +62,7 @@ def _routing(workspace: Workspace, teams: Teams) -> Iterator[Verdict]:
 
 def _channel(workspace: Workspace, channel: Channel, place: Place, pages: bool, send_test: bool) -> Iterator[Verdict]:
     try:
-        sender = _sender(workspace, channel, place)
+        sender = sender_of(workspace, channel, place)
         if channel.python and not callable(channel.python.load()):
             raise DeliveryError(f"{channel.python} is not a function")
         if pages:

@@ -10,7 +10,7 @@ from typing import Any
 from dq_assets.catalogue.settings import expand_environment
 from dq_assets.catalogue.teams import Teams
 from dq_assets.model.errors import Place, Problem, RuleError, missing_extra
-from dq_assets.model.masking import without_secrets
+from dq_assets.model.masking import note_secrets, without_secrets
 from dq_assets.model.values import listing
 from dq_assets.workflows.doctor.verdicts import Probe, Verdict
 from dq_assets.workflows.store_address import store_address
@@ -21,7 +21,6 @@ SHARED_PARTS = ("environment", "extras")
 MOST_PROBLEMS = 20
 # A shorter value, such as a port, would blank parts of unrelated words.
 SHORTEST_SECRET = 6
-_SECRET_KEY = re.compile(r"secret|token|password|credential|key|authorization|heartbeat", re.IGNORECASE)
 _MODULES = {"delta": "deltalake", "postgres": "psycopg", "spark": "pyspark", "trino": "trino"}
 
 
@@ -104,8 +103,9 @@ def _extras(workspace: Workspace) -> Iterator[Verdict]:
 
 def secret_hider(workspace: Workspace, teams: Teams) -> Callable[[str], str]:
     """A server's error can quote what it was sent."""
-    shown = {text: "***" for path, text in _settings(workspace) if _SECRET_KEY.search(str(path[-1]))}
-    shown |= {os.environ.get(name, ""): f"${{{name}}}" for name, _ in _variables(workspace, teams)}
+    for path, text in _settings(workspace):
+        note_secrets({str(path[-1]): text})
+    shown = {os.environ.get(name, ""): f"${{{name}}}" for name, _ in _variables(workspace, teams)}
     secrets = sorted((secret for secret in shown if len(secret) >= SHORTEST_SECRET), key=len, reverse=True)
 
     def hide(text: str) -> str:

@@ -13,7 +13,7 @@ from dq_assets.model.batch import BatchState
 from dq_assets.model.clock import current_time
 from dq_assets.model.values import listing
 from dq_assets.store.database import Database
-from dq_assets.store.migrate import _revision, _revisions
+from dq_assets.store.migrate import known_formats, stored_format
 from dq_assets.store.postgres import PostgresDatabase
 from dq_assets.store.sqlite import SqliteDatabase
 from dq_assets.store.store import Records
@@ -33,7 +33,7 @@ def probes(workspace: Workspace) -> Iterator[Probe]:
 
 def _store(workspace: Workspace) -> Iterator[Verdict]:
     address = store_address(workspace.root, workspace.settings)
-    if workspace._is_first_use and not Path(address).exists():
+    if workspace.is_first_use and not Path(address).exists():
         yield Verdict("not tested", "it is created on first use, or by dq init")
         return
     try:
@@ -49,8 +49,8 @@ def _examine(workspace: Workspace, address: Path | str) -> Iterator[Verdict]:
         SqliteDatabase(address, create=False) if isinstance(address, Path) else PostgresDatabase(address, create=False)
     )
     with database.transaction(writes=False) as connection:
-        revision = _revision(connection)
-        if revision != _revisions()[-1]:
+        revision = stored_format(connection)
+        if revision != known_formats()[-1]:
             yield _other_format(revision)
             yield Verdict("not tested", "writing to it, pending batches, the outbox, and whether anything is watching")
             return
@@ -71,7 +71,7 @@ _WRITABLE = Verdict("ok", "it took a write, which was rolled back")
 def _other_format(revision: str | None) -> Verdict:
     if revision is None:
         return Verdict("problem", "it is empty, so the gate is shut; restore it, or start anew with dq init")
-    if revision not in _revisions():
+    if revision not in known_formats():
         return Verdict("problem", f"its format, {revision}, is newer than this release; upgrade dq-assets")
     return Verdict("warning", f"its format, {revision}, is older; back it up, as the next command upgrades it")
 
