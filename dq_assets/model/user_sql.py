@@ -164,6 +164,12 @@ def _parse(text: str, dialect: str) -> exp.Expr:
         if isinstance(node, exp.Identifier) and (marked := re.fullmatch(r"__dq_(\w+)__", node.name)):
             node.set("this", f"{{{marked[1]}}}")
             node.set("quoted", True)
+        if isinstance(node, exp.JSONPathSubscript) and node.this == -1:
+            # Trees are compared by hash, and Python hashes -1 as -2, so two rules would share one measure.
+            node.set("is_last", True)
+        if isinstance(node, exp.JSONPathSubscript) and node.this == -1:
+            # Trees are compared by hash, and Python hashes -1 as -2, so two rules would share one measure.
+            node.set("is_last", True)
     return tree
 
 
