@@ -173,6 +173,8 @@ def parse_yaml(content: bytes, file: str) -> list[Any]:
     except yaml.reader.ReaderError as error:
         place = Place(file, content.count(b"\n", 0, error.position) + 1)
         raise RuleError([Problem(place, f"not UTF-8 text ({error.reason}); save the file as UTF-8")]) from None
+    except UnicodeDecodeError:  # of a tag's %-escapes, which libyaml does not check in full
+        raise RuleError([Problem(Place(file), "a tag is not accepted; quote text that starts with !")]) from None
     if builder.problems:
         raise RuleError(builder.problems)
     return documents

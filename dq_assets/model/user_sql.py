@@ -167,9 +167,6 @@ def _parse(text: str, dialect: str) -> exp.Expr:
         if isinstance(node, exp.JSONPathSubscript) and node.this == -1:
             # Trees are compared by hash, and Python hashes -1 as -2, so two rules would share one measure.
             node.set("is_last", True)
-        if isinstance(node, exp.JSONPathSubscript) and node.this == -1:
-            # Trees are compared by hash, and Python hashes -1 as -2, so two rules would share one measure.
-            node.set("is_last", True)
     return tree
 
 

@@ -33,6 +33,7 @@ def repeated(template, times):
         pytest.param(MERGE_BOMB, "once aliases are expanded|levels deep", id="merges"),
         pytest.param(DEEP_BY_ALIASES, "levels deep", id="deep by aliases"),
         pytest.param("a: &a [*a]", "no earlier anchor", id="a cycle"),
+        pytest.param("a: !%c0%80 x", "quote text that starts with !", id="a tag that is no text"),
         pytest.param("[" * 100_000, "levels deep|nesting depth", id="lists"),
         pytest.param("{a: " * 100_000, "levels deep", id="mappings"),
         pytest.param("#" * 5_000_001, "larger than 5 MB", id="size"),
