@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import duckdb
+
 from dq_assets import DataError, Project
 from tests import lake
 from tests.frames import DAY1, DAY2, payments
@@ -49,6 +51,7 @@ def write_project(root, case):
     (root / "hooks.py").write_text(HOOKS.format(path=str(root / "sent.txt")))
     if case.source:
         (root / "dq.yaml").write_text(f"sources:\n  main: {case.source}\n")
+        duckdb.connect(root / "shop.duckdb").close()
         Project(root).workspace.open_store(create=True)
     return Project(root)
 
