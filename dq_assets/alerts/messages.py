@@ -110,7 +110,7 @@ class Composer:
             "Observed": failure.message,
             "Expected": result and result.expected,
             "Data": _fate(failure),
-            "Sample": result and "".join(f"\n  {_row(row)}" for row in result.sample[:3]),
+            "Masked sample": result and "".join(f"\n  {_row(row)}" for row in result.sample[:3]),
             "Also failing": listing([one.message for one in group.own if one is not failure], 5),
             "Reason": rule and rule.reason,
             "Owner": incident.owner,

@@ -117,7 +117,7 @@ class _GivenData:
         misfits = self._misfits[key] = []
         zone = table.zone if table else UTC
         name = self._catalogue.settings.canonical(name)
-        return open_data(name, data, engine, declared, misfits.append, zone, may_leave_files=True)
+        return open_data(name, data, engine, declared, misfits.append, zone)
 
     def has_spark_frame(self, table: TableSpec, rules: Sequence[Rule]) -> bool:
         read = {self._key(name) for rule in rules for name in (table.name, *rule.tables())}

@@ -21,7 +21,7 @@ from dq_assets.model.result import Report
 from dq_assets.model.types import storable_schema
 from dq_assets.reports.explanation import Explanation
 from dq_assets.reports.status import statuses
-from dq_assets.reports.stops import Stops
+from dq_assets.reports.stops import Stops, unreadable
 from dq_assets.workflows import batch_rows, build, gate, incident_actions, overrides, quarantine
 from dq_assets.workflows.backtest import backtest
 from dq_assets.workflows.cleanup import cleanup
@@ -226,8 +226,9 @@ class Project:
         spec = workspace.catalogue.known(table)
         with workspace.store.read() as records:
             stops = Stops(workspace.catalogue, records.holds.open(spec.name))
+            unread = unreadable(spec, records.findings.of(spec.name))
         named = spec.partition(partition)
-        if reasons := stops.of_read(spec.name, [named] if named else None):
+        if reasons := stops.of_read(spec.name, [named] if named else None) + unread:
             raise BlockedError("; ".join(reasons[:5]))
 
     def batches(self, table: str | None = None, limit: int | None = None) -> list[Batch]:

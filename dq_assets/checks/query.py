@@ -63,5 +63,7 @@ class Sql(TableCheck):
         if self.expect:
             return judge_value(self.expect, "the result", only_value(values["rows"], "the query"), scope, query)
         total, sample = total_and_sample(values["rows"])
+        if self.query.tree.find(exp.Pivot):  # its columns are named after cells, and names are never masked
+            sample = []
         message = f"the query returned {total:,} rows; expected none"
         return Verdict(Status.of(total == 0), message, total, query, failing_rows=total, sample=sample)

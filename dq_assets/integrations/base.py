@@ -25,6 +25,7 @@ def keep_quiet(*loggers: str) -> None:
 
 
 keep_quiet("httpx", "urllib3.connectionpool", "urllib3.util.retry")
+keep_quiet("httpcore.connection", "httpcore.http11", "httpcore.http2", "httpcore.proxy")
 
 
 @contextmanager

@@ -6,6 +6,10 @@ from collections.abc import Iterable
 from dq_assets.catalogue.catalogue import Catalogue
 from dq_assets.model.batch import Hold
 from dq_assets.model.partition import WHOLE, Partition
+from dq_assets.model.result import Status
+from dq_assets.model.severity import Severity
+from dq_assets.model.table import TableSpec
+from dq_assets.store.states import Finding
 
 
 class Stops:
@@ -27,6 +31,16 @@ class Stops:
         reasons = [str(hold) for hold in self._holds.get(table.lower(), ()) if _covers(hold, partitions)]
         problems = self._catalogue.problems_of(table)
         return reasons + [f"the rules of {table} cannot be used: {problem}" for problem in problems[:1]]
+
+
+def unreadable(table: TableSpec, findings: Iterable[Finding]) -> list[str]:
+    """Why rules that could block the table have not seen its newest version."""
+    guarded = any(rule.severity is Severity.BLOCK and not rule.is_default for rule in table.rules)
+    available = {rule.id for rule in table.rules if rule.check.kind == "available"}
+    unread = [one for one in findings if one.rule_id in available and one.status is Status.ERROR]
+    return [
+        f"{table.name} could not be checked: {one.message}" for one in unread if guarded and table.mode == "enforce"
+    ]
 
 
 def _covers(hold: Hold, read: list[Partition] | None) -> bool:

@@ -1,11 +1,10 @@
 """Where a source's held and quarantined rows are."""
 
 from dq_assets.tables.base import Source
-from dq_assets.tables.duckdb_file.source import FileSource
 from dq_assets.tables.iceberg.source import IcebergSource
 
 
 def lake_aside(source: Source) -> IcebergSource | None:
     """The source itself, or the lake that it keeps beside its own tables. None if it sets no rows aside."""
-    lake = source._aside if isinstance(source, FileSource) else getattr(source, "aside", source)
+    lake = getattr(source, "aside", source)
     return lake if isinstance(lake, IcebergSource) else None

@@ -71,15 +71,13 @@ def open_data(
     declared: Declarations | None = None,
     on_misfit: Callable[[Misfit], None] = _refuse,
     zone: tzinfo = UTC,
-    *,
-    may_leave_files: bool = False,
 ) -> Relation:
     """`data` is a path, a folder, a glob or a frame. Text files are read as the `declared` types."""
     if is_spark(data):
         return open_spark_frame(name, data, engine)
     if not is_path(data):
         return open_frame(name, data)
-    pattern, paths = _find(name, Path(data).expanduser(), may_leave_files)
+    pattern, paths = _find(name, Path(data).expanduser())
     formats = sorted({_FORMATS.get(_suffix(path), "Parquet") for path in paths})
     if len(formats) > 1:
         raise DataError(f"{pattern}, given for {name}, matches {' and '.join(formats)} files; narrow it to one format")
@@ -110,7 +108,7 @@ def _files(pattern: str) -> list[str]:
     return sorted(path for path in glob.glob(pattern, recursive=True) if Path(path).is_file())  # noqa: PTH207
 
 
-def _find(name: str, given: Path, may_leave_files: bool) -> tuple[str, list[str]]:
+def _find(name: str, given: Path) -> tuple[str, list[str]]:
     if given.is_dir():
         everything = str(Path(glob.escape(str(given)), "**", "*"))
         # Writers keep their own records under names like _SUCCESS and _delta_log.
@@ -121,9 +119,9 @@ def _find(name: str, given: Path, may_leave_files: bool) -> tuple[str, list[str]
             raise DataError(f"no file matches {given}, given for {name}: it holds no Parquet, CSV or JSON Lines file")
         paths = [path for path in held if _suffix(path) == first]
         if others := [path for path in held if _suffix(path) in _FORMATS and _suffix(path) != first]:
-            if not may_leave_files and (lost := [path for path in others if _suffix(path) in _SURELY_DATA]):
+            if lost := [path for path in others if _suffix(path) in _SURELY_DATA]:
                 raise DataError(
-                    f"{given}, given for {name}, has {first} files and also {listing(lost)}, whose rows would be lost; "
+                    f"{given}, given for {name}, has {first} files and also {listing(lost)}, which would go unread; "
                     f"convert those, or leave them out with a glob like {everything}{first}"
                 )
             logger.warning("%s: only its %s files were read, and not %s", given, first, listing(others))

@@ -9,6 +9,7 @@ from dq_assets.model.result import Report, Result, Status, objection
 from dq_assets.model.scope import Subject
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import Rule
+from dq_assets.model.values import listing
 from dq_assets.tables.base import Load
 from dq_assets.workflows import quarantine
 from dq_assets.workflows.monitoring import Monitoring, monitor_write
@@ -65,6 +66,10 @@ def decide(staged: Staged) -> Decision:
     results |= {result.id: result for result in session.audit(subject, on_kept_rows, staged.base)}
     handled = {rule.id for rule in sorting}
     objections += [why for result in results.values() if result.id not in handled and (why := objection(result))]
+    if blanked := staged.blanked_columns():
+        objections.append(
+            f"the merge lacks {listing(blanked)}, and would erase the stored values; add them to the batch"
+        )
     misfits = [
         f"{change} would alter values; fix the type, or run dq accept-schema {table.name}"
         for change in staged.misfits()

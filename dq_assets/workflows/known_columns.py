@@ -92,4 +92,4 @@ class KnownColumns:
 def _file_schema(table: str, path: str, catalogue: Catalogue) -> pa.Schema:
     spec = catalogue.find(table)
     with open_engine("duckdb", UTC) as engine:
-        return open_data(table, path, engine, declared_types(spec.rules if spec else ()), may_leave_files=True).schema
+        return open_data(table, path, engine, declared_types(spec.rules if spec else ())).schema

@@ -1,16 +1,18 @@
-"""Judges a table as it stands, on request. It can open a hold, and never ends one."""
+"""Judges a table as it stands, on request or by its new rules. It can open a hold, and never ends one."""
 
 from dataclasses import replace
 from datetime import date, datetime
 
 from dq_assets.audit.partitions import partitions_of
 from dq_assets.model.batch import Batch, BatchState, Outcome, new_batch_id
-from dq_assets.model.partition import key_of
+from dq_assets.model.partition import Partition, key_of
 from dq_assets.model.result import Report
+from dq_assets.model.table import Rule
+from dq_assets.tables.base import TableVersion
 from dq_assets.workflows.monitoring import monitor_write
 from dq_assets.workflows.recording import record_audit
 from dq_assets.workflows.recovery import exclusive
-from dq_assets.workflows.session import open_existing, open_session
+from dq_assets.workflows.session import Session, open_existing, open_session
 from dq_assets.workflows.upkeep import judge_upkeep, with_upkeep
 from dq_assets.workflows.workspace import Workspace
 
@@ -26,33 +28,51 @@ def recheck(
     table = workspace.catalogue.usable(name)
     with open_session(workspace, table, now) as session, exclusive(workspace, table, session.now):
         current = open_existing(workspace, table.name)
-        named = table.partition(partition)
-        partitions = (named,) if named else partitions_of(current.rows(), table, session.planner)[-1:]
-        rows = current.rows(session.span(partitions or None))
-        with workspace.store.read() as records:
-            state = records.states.get(table.name)
-            last = records.batches.get(state.last_batch_id or "")
-        subject = replace(
-            session.subject_in(current, rows, partitions),
-            fed_in_parts=last is None or last.write != "replace",
-            accepted_schema=None if state.accepted_breaks else state.accepted_schema,
-            offered_schema=current.schema,
-        )
-        subject = monitor_write(session, current, subject, rewritten=None).subject
-        results = session.audit(subject, [rule for rule in table.rules if not rule.is_scheduled], current)
-        batch = Batch(
-            new_batch_id(),
-            table.name,
-            BatchState.AUDITED,
-            "recheck",
-            session.now,
-            (key_of(max(partitions, default=None)),),
-            input_rows=session.count(rows),
-            run_id=run_id,
-            schema=current.schema,
-            version=current.version,
-            inputs=session.versions_read,
-        )
-        with workspace.store.write() as records:
-            outcome = record_audit(records, Outcome(batch, Report(tuple(results))), session)
+        rules = [rule for rule in table.rules if not rule.is_scheduled]
+        outcome = _judge(session, current, table.partition(partition), rules, run_id)
         return with_upkeep(outcome, judge_upkeep(session, current, run_id, reviewed=False)[0], session)
+
+
+def try_new_rules(session: Session, current: TableVersion, run_id: str | None) -> Outcome | None:
+    """A watched table must not look healthy by a rule that has never run. Under the table's lock."""
+    table = session.table
+    with session.workspace.store.read() as records:
+        last = records.batches.get(records.states.get(table.name).last_batch_id or "")
+        written = [rule for rule in table.rules if rule.rests_on_rows and not rule.is_default]
+        untried = [rule for rule in written if records.batches.last_expected(table.name, rule.id) != rule.expected()]
+    return _judge(session, current, None, untried, run_id) if untried and last and last.in_place else None
+
+
+def _judge(
+    session: Session, current: TableVersion, named: Partition | None, rules: list[Rule], run_id: str | None
+) -> Outcome:
+    table, store = session.table, session.workspace.store
+    partitions = (named,) if named else partitions_of(current.rows(), table, session.planner)[-1:]
+    rows = current.rows(session.span(partitions or None))
+    with store.read() as records:
+        state = records.states.get(table.name)
+        last = records.batches.get(state.last_batch_id or "")
+    subject = replace(
+        session.subject_in(current, rows, partitions),
+        fed_in_parts=last is None or last.write != "replace",
+        accepted_schema=None if state.accepted_breaks else state.accepted_schema,
+        offered_schema=current.schema,
+    )
+    if any(rule.is_statistical for rule in rules):
+        subject = monitor_write(session, current, subject, rewritten=None).subject
+    results = session.audit(subject, rules, current)
+    batch = Batch(
+        new_batch_id(),
+        table.name,
+        BatchState.AUDITED,
+        "recheck",
+        session.now,
+        (key_of(max(partitions, default=None)),),
+        input_rows=session.count(rows),
+        run_id=run_id,
+        schema=current.schema,
+        version=current.version,
+        inputs=session.versions_read,
+    )
+    with store.write() as records:
+        return record_audit(records, Outcome(batch, Report(tuple(results))), session)

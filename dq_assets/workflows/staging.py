@@ -109,6 +109,15 @@ class Staged:
             return self._standing(None) or self.rows
         return self.session.other(name)
 
+    def blanked_columns(self) -> list[str]:
+        """Those that a merge lacks, and would so turn to NULL in rows that have a value."""
+        if self.request.write != "merge" or self.base is None or self.removal is None:
+            return []
+        kept = [name for name in self.base.schema.names if find_field(self.conformed.stored, name)]
+        lacking = [name for name in kept if not find_field(self.request.rows.schema, name)]
+        replaced = self.removal.removed(self.base.rows()) if lacking else self.rows
+        return [name for name in lacking if self.session.count(replaced.filter(sql.not_null(sql.column(name))))]
+
     def misfits(self) -> list[Change]:
         """Changes of type that would alter a new value, or one already in the table."""
         changes = drift(self.base.schema, self.conformed.stored) if self.base else []

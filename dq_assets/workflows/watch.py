@@ -13,6 +13,7 @@ from dq_assets.store.store import LOCK_SECONDS
 from dq_assets.workflows.commits import audit_commits
 from dq_assets.workflows.discovery import take_in
 from dq_assets.workflows.poll import Due, Poll, expected, full_stamp, poll
+from dq_assets.workflows.recheck import try_new_rules
 from dq_assets.workflows.recovery import settle_pending
 from dq_assets.workflows.review import review
 from dq_assets.workflows.session import Session, open_session
@@ -106,6 +107,7 @@ def _look(session: Session, due: Due, run_id: str | None) -> Outcome | None:
             audited = audit_commits(session, current, run_id)
             if settled or state.retry or not (state.stamp or "").startswith(_stamp(session, due).split()[0]):
                 review(session, current)
+                audited = audited or try_new_rules(session, current, run_id)
             upkeep = judge_upkeep(session, current, run_id)
         elif expected(table, state):
             upkeep = report_unavailable(session, None, run_id)

@@ -67,7 +67,9 @@ class Workspace:
 
     def refresh(self) -> "Workspace":
         """Take up edited files. Each piece of work starts with this, so that an edit needs no deploy."""
-        if (settings := load_settings(self.root)) != self.settings:
+        settings = load_settings(self.root)
+        # Mappings are equal in any order, and the first source is the default.
+        if (settings, settings.source_names) != (self.settings, self.settings.source_names):
             self._use(settings)
         try:
             self._load(None if self.is_first_use else self.store)
@@ -112,7 +114,12 @@ class Workspace:
         if given := self.settings.pipeline_version:
             return self.settings.expanded(given, "pipeline_version")
         try:
-            git = subprocess.run(["git", "rev-parse", "HEAD"], cwd=self.root, capture_output=True, text=True)
+            git = subprocess.run(
+                ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"],
+                cwd=self.root,
+                capture_output=True,
+                text=True,
+            )
         except OSError:
             return None
         return git.stdout.strip() if git.returncode == 0 else None

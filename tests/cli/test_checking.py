@@ -111,15 +111,14 @@ def test_a_file_check_loads_no_heavy_library():
     assert not {"dagster", "pyiceberg", "sqlalchemy", "pandas"} & set(loaded)
 
 
-def test_a_publish_refuses_a_folder_with_rows_that_it_would_leave_out(folder, caplog):
+def test_a_folder_with_rows_that_would_go_unread_is_refused(folder):
     (folder / "rules" / "fees.yaml").write_text("table: fees\nchecks: [not_null: id]\n")
     (folder / "day").mkdir()
     for name, text in {"a.csv": "id\n1\n", "b.jsonl": '{"id": 2}\n', "notes.txt": "exported on Monday"}.items():
         (folder / "day" / name).write_text(text)
     project = dq_assets.Project(folder)
-    with pytest.raises(DataError, match=r"also day/b\.jsonl, whose rows would be lost"):
+    with pytest.raises(DataError, match=r"also day/b\.jsonl, which would go unread"):
         project.publish("fees", "day")
-    assert dq_assets.check("rules", {"fees": "day"}).results[0].checked_rows == 1
-    assert "b.jsonl" in caplog.text
+    assert dq_assets.check("rules", {"fees": "day"}).exit_code == 2
     (folder / "day" / "b.jsonl").unlink()
     assert project.publish("fees", "day").published_rows == 1

@@ -62,7 +62,7 @@ def test_a_table_is_as_if_its_file_were_read_alone(tmp_path, seed):
 def test_an_open_project_follows_each_edit_of_its_settings(make_project, tmp_path):
     sources = {name: {"type": "duckdb", "path": f"{name}.duckdb"} for name in "ab"}
     project = make_project("table: t\nchecks: [accepted_values: {column: x, set: regions}]")
-    for order, region in (("ab", "north"), ("ab", "south")):
+    for order, region in (("ab", "north"), ("ab", "south"), ("ba", "south")):
         settings = {"sources": {name: sources[name] for name in order}, "sets": {"regions": [region]}}
         (tmp_path / "dq.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
         workspace = project.workspace

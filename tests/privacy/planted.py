@@ -27,6 +27,7 @@ CHECKS = """
   - sql: SELECT * FROM {table}
   - sql: {query: "SELECT MAX(word) FROM {table}", expect: 1}
   - sql: {query: "SELECT MAX(tags) FROM {table}", expect: 1}
+  - sql: SELECT * FROM (PIVOT {table} ON word USING COUNT(*))
   - reconcile: {metric: COUNT(*), by: [word, number], against: "SELECT key, 1, 2 FROM crm.keys"}
   - reconcile: {metric: MAX(word), against: SELECT MAX(key) FROM crm.keys}
   - reconcile_rows: {table: crm.keys, key: key}

@@ -88,7 +88,7 @@ policy: {{url: "http://{at}", token: "${{SECRET}}"}}
     search_everywhere(outputs)
 
 
-@pytest.mark.parametrize("secret", [SECRET, f"{SECRET}\u2026"], ids=["plain", "not ASCII"])
+@pytest.mark.parametrize("secret", [SECRET, f"{SECRET}\n", f"{SECRET}\u2026"], ids=["plain", "line end", "not ASCII"])
 def test_tokens(use, outputs, failing, secret):
     settings = f"""
 sources:
@@ -131,7 +131,10 @@ def test_a_source_that_is_down(use, outputs, closed, source):
         "postgresql://user:a@${SECRET}@HOST/dq",
         "postgresql://user:a/${SECRET}#?@HOST/dq",
         "postgresql://HOST/dq?password=${SECRET}",
+        "postgresql:/user:${SECRET}@HOST/dq",
+        "user:${SECRET}@HOST/dq",
         "mysql://user:${SECRET}@HOST/dq",
+        "host=127.0.0.1 password=${SECRET} dbname=dq",
     ],
 )
 def test_a_store_that_is_down_or_mistyped(use, outputs, closed, store):

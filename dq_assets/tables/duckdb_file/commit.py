@@ -63,11 +63,14 @@ def apply(connection: Connection, name: str, base: str | None, write: Write, sta
         raise CommitConflictError(f"{name} was changed by another writer; try again")
     entry = entry or _new_entry(connection, name)
     _create_schema(connection, _log(entry))
-    if before:
-        _remove(connection, before, write, staged)
     if before is None:
         _create(connection, entry, write.schema)
-    elif before.arrow_schema != write.schema:
+    elif list(write.schema)[: len(before.arrow_schema)] == list(before.arrow_schema):
+        for field in list(write.schema)[len(before.arrow_schema) :]:
+            run(connection, exp.Alter(this=entry.tree, kind="TABLE", actions=[_column(field)]))
+        _remove(connection, before, write, staged)
+    else:
+        _remove(connection, before, write, staged)
         _swap(connection, entry, before, write.schema)
     _insert(connection, entry, staged.new.select())
     after = measure(connection, entry, layout)
@@ -109,8 +112,12 @@ def _create_schema(connection: Connection, entry: Entry) -> None:
     run(connection, exp.Create(this=schema, kind="SCHEMA", exists=True))
 
 
+def _column(field: pa.Field) -> exp.Expr:
+    return exp.ColumnDef(this=sql.identifier(field.name), kind=sql_type(field.type))
+
+
 def _create(connection: Connection, entry: Entry, schema: pa.Schema) -> None:
-    columns = [exp.ColumnDef(this=sql.identifier(field.name), kind=sql_type(field.type)) for field in schema]
+    columns = list(map(_column, schema))
     run(connection, exp.Create(this=exp.Schema(this=entry.tree, expressions=columns), kind="TABLE", exists=True))
 
 

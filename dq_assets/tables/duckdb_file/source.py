@@ -45,7 +45,7 @@ class FileSource:
         self._memory = Memory(self._folder / "seen", writable=not request.look_only)
 
     @cached_property
-    def _aside(self) -> Source:
+    def aside(self) -> Source:
         """Held and quarantined rows. They need history, and must not be put in a file that is only watched."""
         request = SourceRequest(self._name, self._folder, self._folder, local_lake("."), look_only=self._look_only)
         with FileLock(self._folder / "aside.lock"):
@@ -113,7 +113,7 @@ class FileSource:
 
     def open(self, table: str, version: str | None = None) -> TableVersion | None:
         if _is_quarantine(table):
-            return self._aside.open(table, version) if (self._folder / "catalog.db").exists() else None
+            return self.aside.open(table, version) if (self._folder / "catalog.db").exists() else None
         current = self._current(table)
         if current and version not in (None, current.version):
             raise no_history(f"{table} has changed since version {version}")
@@ -138,7 +138,7 @@ class FileSource:
 
     def commit(self, table: str, base: TableVersion | None, write: Write, engine: Engine) -> str:
         if _is_quarantine(table):
-            return self._aside.commit(table, base, write, engine)
+            return self.aside.commit(table, base, write, engine)
         with scratch_folder() as folder:
             staged = commit.stage(write, base, engine, folder)
             with self._database.connect(table, write=True) as connection:
@@ -151,16 +151,16 @@ class FileSource:
     def restore(self, table: str, version: str | None) -> None:
         if not _is_quarantine(table):
             raise no_history(f"{table} cannot be rolled back")
-        self._aside.restore(table, version)
+        self.aside.restore(table, version)
 
     def stash(self, table: str, batch_id: str, rows: Relation, engine: Engine) -> str:
-        return self._aside.stash(table, batch_id, rows, engine)
+        return self.aside.stash(table, batch_id, rows, engine)
 
     def unstash(self, table: str, address: str) -> Relation:
-        return self._aside.unstash(table, address)
+        return self.aside.unstash(table, address)
 
     def drop_stash(self, table: str, address: str) -> None:
-        self._aside.drop_stash(table, address)
+        self.aside.drop_stash(table, address)
 
 
 def _is_quarantine(table: str) -> bool:

@@ -1,0 +1,65 @@
+"""Defaults that must not pass unchecked rows, or lose what is stored."""
+
+import duckdb
+import pyarrow as pa
+import pytest
+
+import dq_assets
+from tests import lake
+
+WATCHED = "table: shop.orders\ntier: 1\nchecks:\n  - {{range: {{column: amount, min: {}}}, id: amount}}\n"
+
+
+def test_a_new_or_edited_rule_runs_on_a_quiet_table(make_project, write_rules):
+    project = make_project("table: shop.orders\ntier: 1")
+    table = lake.create(project, "shop.orders", pa.table({"amount": [5, -1]}))
+    project.watch()
+    write_rules(WATCHED.format(-9))
+    assert [report["amount"].status for report in project.watch()] == ["pass"]
+    write_rules(WATCHED.format(0))
+    assert [report["amount"].failing_rows for report in project.watch()] == [1]
+    assert (project.status("shop.orders"), project.watch()) == ("blocked", [])
+    table.delete("amount < 0")
+    project.watch()
+    assert project.status("shop.orders") == "healthy"
+
+
+def test_loosening_the_new_rule_ends_its_hold(make_project, write_rules):
+    project = make_project("table: shop.orders\ntier: 1")
+    lake.create(project, "shop.orders", pa.table({"amount": [5, -1]}))
+    for least, health in ((-9, "healthy"), (0, "blocked"), (-9, "healthy")):
+        write_rules(WATCHED.format(least))
+        project.watch()
+        assert project.status("shop.orders") == health
+
+
+def test_require_healthy_refuses_a_version_that_a_blocking_rule_could_not_read(make_project):
+    project = make_project("table: shop.orders\nchecks:\n  - {not_null: id, severity: block}")
+    table = lake.create(project, "shop.orders", pa.table({"id": [1, 2]}))
+    project.require_healthy("shop.orders")
+    lake.delete_positions(table, "id", 1, by_equality=True)
+    with pytest.raises(dq_assets.BlockedError, match="could not be checked"):
+        project.require_healthy("shop.orders")
+
+
+def test_a_merge_that_lacks_a_column_erases_none_of_its_values(make_project):
+    project = make_project("table: people\ntier: 3\nwrite: {merge: [id]}")
+    project.publish("people", pa.table({"id": [1], "age": [30], "town": ["Oslo"]}))
+    assert project.publish("people", pa.table({"id": [2], "age": [40]})).published
+    assert "the merge lacks town" in str(project.publish("people", pa.table({"id": [1], "age": [31]})))
+    assert project.read("people").sort_by("id")["town"].to_pylist() == ["Oslo", None]
+
+
+@pytest.mark.parametrize("write", ["append", "replace", "{merge: [id]}"])
+def test_a_duckdb_table_keeps_its_constraints_when_it_gains_a_column(write_rules, dq, write):
+    root = write_rules(f"table: people\nwrite: {write}")
+    (root / "dq.yaml").write_text("sources: {db: {type: duckdb, path: db.duckdb}}")
+    with duckdb.connect(root / "db.duckdb") as connection:
+        connection.execute("CREATE TABLE people (id BIGINT PRIMARY KEY); INSERT INTO people VALUES (1)")
+    dq("init")
+    rows = pa.table({"id": [2] if write == "append" else [1, 2], "town": ["Oslo"] * (1 if write == "append" else 2)})
+    assert dq_assets.Project(root).publish("people", rows).published
+    with duckdb.connect(root / "db.duckdb") as connection:
+        assert connection.sql("SELECT count(*), max(town) FROM people").fetchall() == [(2, "Oslo")]
+        with pytest.raises(duckdb.ConstraintException):
+            connection.execute("INSERT INTO people (id) VALUES (2)")
