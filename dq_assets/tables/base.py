@@ -1,6 +1,6 @@
 """What a table format does."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
@@ -154,8 +154,8 @@ class TableVersion(Protocol):
     def file_history(self, sought: Sought, batch_ids: Iterable[str]) -> FileHistory | None:
         """For following rows back to the commits that wrote them. None if the table keeps no such record."""
 
-    def foreign_commits_since(self, version: str) -> int:
-        """How many commits of other writers changed rows in this version and are not part of that one."""
+    def foreign_commits_since(self, version: str, own: Container[str]) -> int:
+        """How many commits, but for the batches in `own`, changed rows in this version and are not part of that one."""
 
 
 class Source(Protocol):
@@ -176,8 +176,8 @@ class Source(Protocol):
     def commit(self, table: str, base: TableVersion | None, write: Write, engine: Engine) -> str:
         """One atomic commit on top of `base`, or CommitConflictError if the table has moved on."""
 
-    def restore(self, table: str, version: str | None) -> None:
-        """Make an earlier version the newest again. None removes the table."""
+    def restore(self, table: str, base: TableVersion, version: str) -> None:
+        """Make an earlier version the newest again, or raise CommitConflictError if `base` no longer is."""
 
     def stash(self, table: str, batch_id: str, rows: Relation, engine: Engine) -> str:
         """Keep held rows where no reader of the table sees them. Returns their address."""

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -104,5 +104,5 @@ class ContentVersion(ABC):
     def file_history(self, sought: Sought, batch_ids: Iterable[str]) -> FileHistory | None:
         return None
 
-    def foreign_commits_since(self, version: str) -> int:
+    def foreign_commits_since(self, version: str, own: Container[str]) -> int:
         return int(version != self.version)

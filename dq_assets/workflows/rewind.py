@@ -94,7 +94,7 @@ def _restore_quarantine(workspace: Workspace, table: TableSpec, target: Batch, u
     with suppress(DataError):  # it expired after the rollback began
         then = source.open(name, target.quarantine_version) if target.quarantine_version else None
     if then:
-        source.restore(name, then.version)
+        source.restore(name, set_aside, then.version)
         return
     # Emptied, not dropped, so that its history can bring the rows back.
     removal = quarantine.rows_from(*undone) if target.quarantine_version else Removal()

@@ -35,7 +35,7 @@ def rollback(
         target = _target(find_batch(workspace, batch_id), landed, table)
         then = open_existing(workspace, table.name, target.version)
         current = open_existing(workspace, table.name)
-        foreign = current.foreign_commits_since(then.version)
+        foreign = current.foreign_commits_since(then.version, {batch.id for batch in landed})
         if foreign and not force:
             raise DataError(
                 f"other writers made {foreign} commits to {table.name} after batch {target.id}, "
@@ -56,7 +56,7 @@ def rollback(
             records.overrides.begin_rewind(rewind)
             records.states.look_again(table.name, now)
         try:
-            workspace.source_of(table.name).restore(table.name, target.version)
+            workspace.source_of(table.name).restore(table.name, current, then.version)
         except VersionGoneError:  # its source keeps no history, even where the table is as the batch left it
             with workspace.store.write() as records:
                 records.overrides.end_rewind(table.name)

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from dq_assets.model.errors import CommitConflictError, DataError
 from dq_assets.tables.iceberg.source import IcebergSource
 from tests.crashes import cases, writers
 from tests.crashes.cases import T
@@ -85,3 +86,22 @@ def test_a_commit_to_a_branch_is_only_a_conflict(two, monkeypatch):
     just_before(monkeypatch, T, lambda: table.append(cases.batch([2], []), branch="draft"))
     assert cases.publish([3])(ours).published
     assert seen(ours, T) == [1, 3]
+
+
+def test_a_rollback_does_not_undo_another_project_unasked(two):
+    ours, theirs = two
+    good = cases.publish([1])(ours)
+    cases.publish([2])(theirs)
+    with pytest.raises(DataError, match="other writers made 1 commits"):
+        ours.rollback(T, good.batch_id)
+    assert seen(ours, T) == [1, 2]
+
+
+def test_a_rollback_loses_no_commit_made_while_it_runs(two, monkeypatch):
+    ours, real = two[0], IcebergSource.restore
+    good = cases.publish([1])(ours)
+    cases.publish([2])(ours)
+    monkeypatch.setattr(IcebergSource, "restore", lambda *given: (cases.outside([3])(ours), real(*given)))
+    with pytest.raises(CommitConflictError):
+        ours.rollback(T, good.batch_id)
+    assert (seen(ours, T), {one.state for one in ours.batches(T)}) == ([1, 2, 3], {"published"})

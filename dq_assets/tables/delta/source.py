@@ -141,8 +141,8 @@ class DeltaSource:
     def commit(self, table: str, base: TableVersion | None, write: Write, engine: Engine) -> str:
         return self._writable(table).commit(table, base, write, engine)
 
-    def restore(self, table: str, version: str | None) -> None:
-        self._writable(table).restore(table, version)
+    def restore(self, table: str, base: TableVersion, version: str) -> None:
+        self._writable(table).restore(table, base, version)
 
     def stash(self, table: str, batch_id: str, rows: Relation, engine: Engine) -> str:
         raise _read_only(table)

@@ -1,7 +1,7 @@
 """A Delta table at one version."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -228,7 +228,7 @@ class DeltaVersion:
 
         return DeltaHistory(self, sought)
 
-    def foreign_commits_since(self, version: str) -> int:
+    def foreign_commits_since(self, version: str, own: Container[str]) -> int:
         return sum(commit.changes_data for commit in self._commits(int(version)))
 
 

@@ -148,10 +148,10 @@ class FileSource:
                 self._memory.note(after, "", datetime.now(UTC), loaded=True)
         return after.version
 
-    def restore(self, table: str, version: str | None) -> None:
+    def restore(self, table: str, base: TableVersion, version: str) -> None:
         if not _is_quarantine(table):
             raise no_history(f"{table} cannot be rolled back")
-        self.aside.restore(table, version)
+        self.aside.restore(table, base, version)
 
     def stash(self, table: str, batch_id: str, rows: Relation, engine: Engine) -> str:
         return self.aside.stash(table, batch_id, rows, engine)

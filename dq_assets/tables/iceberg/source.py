@@ -142,20 +142,21 @@ class IcebergSource:
                 return commit.update(base, write, engine)
             return commit.create(self.catalog, self._in_namespace(table), write, engine)
 
-    def restore(self, table: str, version: str | None) -> None:
+    def restore(self, table: str, base: TableVersion, version: str) -> None:
+        assert isinstance(base, IcebergVersion)
         target = self.open(table, version)
         if target is None:
             return
         with lake_errors(table):
-            if version is None or target.snapshot is None:
+            if target.snapshot is None:
                 self.catalog.drop_table(target.table.name())
-            elif target.snapshot.snapshot_id != target.table.metadata.current_snapshot_id:
+            elif target.version != base.version:
                 snapshot_id = target.snapshot.snapshot_id
                 updates: tuple[TableUpdate, ...] = (
                     SetSnapshotRefUpdate(ref_name="main", type=SnapshotRefType.BRANCH, snapshot_id=snapshot_id),  # type: ignore[call-arg]
                     SetCurrentSchemaUpdate(schema_id=target.iceberg_schema.schema_id),
                 )
-                self.catalog.commit_table(target.table, commit.unchanged(target.table), updates)
+                self.catalog.commit_table(base.table, commit.unchanged(base.table), updates)
 
     def _io(self, table: str, address: str) -> FileIO:
         loaded = self._load(table)

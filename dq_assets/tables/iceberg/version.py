@@ -1,6 +1,6 @@
 """An Iceberg table at one snapshot."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -280,10 +280,10 @@ class IcebergVersion:
 
         return None if self._has_equality_deletes else IcebergHistory(self, sought, batch_ids)
 
-    def foreign_commits_since(self, version: str) -> int:
+    def foreign_commits_since(self, version: str, own: Container[str]) -> int:
         shared = {one.snapshot_id for one in self._ancestry(int(version))}
         return sum(
-            not batch_of(one) and not (one.summary and one.summary.operation == Operation.REPLACE)
+            (batch_of(one) or "") not in own and not (one.summary and one.summary.operation == Operation.REPLACE)
             for one in self.history()
             if one.snapshot_id not in shared
         )
