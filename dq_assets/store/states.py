@@ -75,7 +75,11 @@ class States(Queries):
 
     def look_again(self, table: str, now: datetime) -> None:
         """Before work that a crash could cut short: the table is due, and owed a review, until its next upkeep."""
-        self.set(table, retry=True, due_at=now)
+        self.make_due(table, now, retry=True)
+
+    def make_due(self, table: str, now: datetime, **values: Any) -> None:
+        """An earlier time stays, since it tells for how long nobody has looked."""
+        self.set(table, due_at=min(self.get(table).due_at or now, now), **values)
 
     def note_poll(self, now: datetime) -> None:
         """A pass that finds nothing to do leaves no other sign that something is watching."""

@@ -85,7 +85,7 @@ def resolve(
         incident = group.incident.model_copy(update=update)
         records.incidents.put(incident)
         if closing == "fixed":  # a scheduled check that still fails must be able to say so again
-            records.states.set(incident.table, upkeep=None, due_at=now)
+            records.states.make_due(incident.table, now, upkeep=None)
     return Group(incident, group.failures)
 
 
