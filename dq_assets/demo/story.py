@@ -24,8 +24,7 @@ def play(root: Path, say: Callable[[str], None]) -> None:
         for number, (title, chapter) in enumerate(CHAPTERS.items(), start=1):
             say(_heading(f"{number}. {title}"))
             summary += chapter(stage)
-        # Or the sensors would have these to do as soon as the UI is opened.
-        stage.project.watch()
+        stage.project.watch()  # or the commit sensor would have this to do as soon as the UI is opened
         stage.project.export()
         say(_heading(f"Summary of {instance.get_runs_count()} Dagster runs"))
     for line in summary:

@@ -3,8 +3,11 @@
 import duckdb
 import pyarrow as pa
 import pytest
+from sqlglot.errors import UnsupportedError
 
 import dq_assets
+from dq_assets.engines.spark.dialect import to_spark
+from dq_assets.model.user_sql import parse_sql
 from tests import lake
 
 WATCHED = "table: shop.orders\ntier: 1\nchecks:\n  - {{range: {{column: amount, min: {}}}, id: amount}}\n"
@@ -63,3 +66,16 @@ def test_a_duckdb_table_keeps_its_constraints_when_it_gains_a_column(write_rules
         assert connection.sql("SELECT count(*), max(town) FROM people").fetchall() == [(2, "Oslo")]
         with pytest.raises(duckdb.ConstraintException):
             connection.execute("INSERT INTO people (id) VALUES (2)")
+
+
+def test_the_last_member_of_a_json_array_is_not_the_one_before_it(write_rules):
+    root = write_rules("table: t\nchecks:\n" + "".join(f"  - expression: (j ->> '$[-{n}]') = '2'\n" for n in (1, 2)))
+    assert [one.status for one in dq_assets.check(root / "rules", {"t": pa.table({"j": ["[1, 2]"]})})] == [
+        "pass",
+        "fail",
+    ]
+
+
+def test_spark_refuses_a_json_index_that_it_would_read_as_null():
+    with pytest.raises(UnsupportedError, match="index from the end"):
+        to_spark(parse_sql("j ->> '$[-1]' = '2'", query=False).tree)

@@ -344,6 +344,7 @@ def test_a_session_that_stops_in_the_audit_holds_the_batch(spark, make_project, 
 
     def stopping(engine, query):
         if "%" in query.sql():
+            run(engine, query)  # or the engine would have no session yet, and would start one
             spark.stop()
         return run(engine, query)
 

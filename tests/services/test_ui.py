@@ -38,10 +38,10 @@ def test_the_failed_check_shows_its_details(demo, demo_server, page):
     assert "@example.com" not in page.content()
 
 
-def test_opening_the_demo_launches_no_runs(demo_server):
+def test_opening_the_demo_builds_and_audits_nothing(demo_server):
     sensors = ("dq_build_dependants", "dq_report", "dq_commits", "dq_alerts")
     demo_server.wait_for(
         "two ticks of each sensor", lambda: all(len(demo_server.finished_ticks(s)) > 1 for s in sensors)
     )
     assert {tick.status.value for sensor in sensors for tick in demo_server.finished_ticks(sensor)} == {"SKIPPED"}
-    assert [run for run in demo_server.instance.get_runs() if "dagster/sensor_name" in run.tags] == []
+    assert [run for run in demo_server.instance.get_runs() if run.tags.get("dagster/sensor_name") in sensors] == []

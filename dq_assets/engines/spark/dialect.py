@@ -39,6 +39,8 @@ def _rewritten(node: Expr) -> Expr | None:
     match node:
         case exp.Anonymous() if node.name.lower() in _FUNCTIONS and len(node.expressions) == 1:
             return _FUNCTIONS[node.name.lower()](node.expressions[0])
+        case exp.JSONPathSubscript() if isinstance(node.this, int) and node.this < 0:
+            raise UnsupportedError("Spark gives NULL for a JSON index from the end")
         case exp.DataType() if node.this in _TYPES:
             return _type(_TYPES[node.this])
         case exp.If() if not node.args.get("false") and node.arg_key != "ifs":
