@@ -1,4 +1,5 @@
 import os
+import signal
 from textwrap import dedent
 
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import HealthCheck, settings
 import dq_assets
 
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
+# A background job starts with SIGINT ignored. Dagster copies that to SIGTERM, which then ends no test server.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
