@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 from textwrap import dedent
 
 import pytest
@@ -29,6 +30,14 @@ def write_rules(tmp_path):
         return tmp_path
 
     return write
+
+
+@pytest.fixture
+def closed():
+    """A loopback address that refuses connections, and that nothing else can take."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
 
 
 @pytest.fixture

@@ -21,9 +21,7 @@ MAX_REPEATING = 0.02
 
 
 def applies(claim: UniqueKey) -> bool:
-    # A NaN both repeats and is missing, so its row would count twice.
-    plain = not any(part.is_float for part in claim.key)
-    return plain and claim.is_self_contained and MIN_ROWS <= claim.rows.size <= MAX_ROWS
+    return claim.can_count_by_groups and MIN_ROWS <= claim.rows.size <= MAX_ROWS
 
 
 def key_hash(claim: UniqueKey) -> exp.Expr:

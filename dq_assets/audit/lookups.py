@@ -43,8 +43,7 @@ def cluster_shortcut(
     near = claim if any(source.served for source in inputs(other.tree)) else _narrowed(claim, measure)
     if bit_words.proves(near, run):
         return _proven(claim)
-    # A NaN both repeats and is missing, so its row would count twice.
-    if isinstance(claim, UniqueKey) and claim.is_self_contained and not any(part.is_float for part in claim.key):
+    if isinstance(claim, UniqueKey) and claim.can_count_by_groups:
         return _by_groups(claim, run)
     return _in_fewer_files(claim, near)
 

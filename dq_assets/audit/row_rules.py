@@ -25,7 +25,7 @@ class RowRule:
     def failing(self) -> exp.Expr:
         """True for exactly the rows that break the rule."""
         judged, failing = self.test.judged, self.test.failing
-        if self.scope.rule.nulls_fail and judged != exp.true():
+        if self.scope.rule.nulls_fail and not sql.is_true(judged):
             return sql.when(self.scope.where, sql.any_of(sql.negate(judged), failing))
         return sql.when(self.scope.where, sql.all_of(judged, failing))
 

@@ -27,6 +27,11 @@ class UniqueKey:
     def is_self_contained(self) -> bool:
         return self.peers.filter(self.where) is self.rows
 
+    @property
+    def can_count_by_groups(self) -> bool:
+        """Not for floats: a NaN both repeats and is missing, so its row would count twice."""
+        return self.is_self_contained and not any(part.is_float for part in self.key)
+
     def lookup(self) -> exp.Expr:
         """True for a row whose key repeats."""
         return _claimed(keys.repeated(self.key, self.rows, self.peers.filter(self.where)))

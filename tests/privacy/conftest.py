@@ -1,5 +1,3 @@
-import socket
-
 import pytest
 
 from dq_assets.defs import builders
@@ -20,11 +18,3 @@ def outputs(tmp_path, capfd, caplog, monkeypatch):
 def web():
     with HttpReceiver() as receiver:
         yield receiver
-
-
-@pytest.fixture
-def closed():
-    """A loopback address that refuses connections, and that nothing else can take."""
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{reserved.getsockname()[1]}"
