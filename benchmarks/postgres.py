@@ -26,7 +26,7 @@ import dq_assets
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.services.postgres import USER, Postgres, postgres_server
 
-SCALE, REPEATS = 0.1, 1
+SCALE, REPEATS = 0.1, 3
 ROWS_A_DAY, IDLE_TABLES = 1_644, 1_000
 _EVENTS = f"""
     INSERT INTO events SELECT n, moment::date, moment, n % 100, (ARRAY['web', 'shop', 'phone'])[n % 3 + 1]

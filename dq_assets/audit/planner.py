@@ -10,7 +10,7 @@ from sqlglot import exp
 from dq_assets.audit.faults import TimedOutRules, optional
 from dq_assets.audit.shortcuts import statistics, text_scans
 from dq_assets.audit.shortcuts.bitmaps import without_key_bounds
-from dq_assets.audit.shortcuts.lookups import Shortcut, cluster_shortcut, shortcut, worth_gathering
+from dq_assets.audit.shortcuts.lookups import Shortcut, cluster_shortcut, row_store_shortcut, shortcut, worth_gathering
 from dq_assets.engines.base import Engine, is_embedded
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError, TimeLimitError
@@ -91,6 +91,9 @@ class Planner:
         """Whether the rows are read by the local DuckDB, where extra scans can pay. On a cluster they do not."""
         return is_embedded(self.engine) and self._engine_for(rows.tree) is self.engine
 
+    def _is_row_store(self, rows: Relation) -> bool:
+        return self.engine.capabilities.row_store and self._engine_for(rows.tree) is self.engine
+
     def _run(self, query: exp.Expr, *, silently: bool = False) -> pa.Table:
         if self._explain and not silently:
             self._explain(without_key_bounds(as_written(query)).sql("duckdb", pretty=True) + ";")
@@ -110,14 +113,17 @@ class Planner:
                     self._shortcuts[measure] = found
                     self._explain_shortcut(found.how, measure)
         if (found := self._shortcuts.get(measure)) is None:
-            return measure
+            # Only in a WHERE can the lookup become an anti-join, which parallel workers and the parent's index serve.
+            in_where = isinstance(measure.claim, ContainedKey) and self._is_row_store(measure.rows)
+            return Count(measure.rows.filter(measure.predicate)) if in_where else measure
         lookup = exp.false() if found.repeating_rows else found.lookup
         return Count(measure.rows, _with_lookup(measure.predicate, lookup))
 
     def _shortcut(self, claim: UniqueKey | ContainedKey) -> Shortcut | None:
         if is_embedded(self.engine):
             return shortcut(claim, self.engine, self.measure)
-        return cluster_shortcut(claim, self._run, self.measure)
+        cheaper = row_store_shortcut if self._is_row_store(claim.rows) else cluster_shortcut
+        return cheaper(claim, self._run, self.measure)
 
     def _whole(self, measure: Measure, value: Any) -> Any:
         found = self._shortcuts.get(measure)

@@ -38,6 +38,8 @@ class Capabilities:
     scratch_tables: bool = False
     # It is a warehouse whose tables stay as they were at a session's first query, until the session ends.
     snapshot: bool = False
+    # It is one server that works row by row, where sorting integers and an anti-join cost far less than a group-by.
+    row_store: bool = False
 
 
 class Engine(Protocol):

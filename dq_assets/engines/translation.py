@@ -61,6 +61,11 @@ def over_same_rows(aggregate: exp.Expr, rewrite: Callable[[exp.Expr], exp.Expr])
     return changed
 
 
+def is_wrapped(aggregate: exp.Expr) -> bool:
+    """Return whether a FILTER or an OVER follows the aggregate, which must then stay a single call."""
+    return isinstance(aggregate.parent, exp.Filter | exp.Window) and aggregate.arg_key == "this"
+
+
 def count_by_value(
     select: exp.Select, rewrite: Callable[[str, exp.Expr, exp.Expr], exp.Expr], *, once: bool = False
 ) -> None:
@@ -102,10 +107,13 @@ def count_by_value(
     select.set("where", None)
 
 
-def lookups_as_joins(select: exp.Select, null_safe: Callable[[exp.Expr, exp.Expr], exp.Expr]) -> None:
+def lookups_as_joins(
+    select: exp.Select, null_safe: Callable[[exp.Expr, exp.Expr], exp.Expr], *, anti_joins: bool = False
+) -> None:
     """Turn our lookups of keys into outer joins, for an engine that would run the subquery again for each row.
 
     `null_safe` returns an equality under which NULL equals NULL, and by which the engine can still join quickly.
+    With `anti_joins`, a NOT EXISTS that every row must meet is left for the engine to plan.
     """
     source, joined = select.args.get("from_"), dict[exp.Expr, str]()
     if source is None or select.args.get("joins"):
@@ -113,6 +121,8 @@ def lookups_as_joins(select: exp.Select, null_safe: Callable[[exp.Expr, exp.Expr
     for lookup in [one for one in select.find_all(exp.Exists) if one.meta_get(LOOKUP) and one.parent_select is select]:
         if select.args.get("group") and lookup.find_ancestor(exp.AggFunc, exp.Where, exp.Select) is select:
             continue  # it is about a group, and not about a row
+        if anti_joins and _is_anti_join(lookup, select):
+            continue
         if lookup not in joined:
             name = joined[lookup.copy()] = fresh_name()
             pairs = _conjuncts(lookup.this.args["where"].this)
@@ -129,6 +139,13 @@ def lookups_as_joins(select: exp.Select, null_safe: Callable[[exp.Expr, exp.Expr
         lookup.replace(exp.Paren(this=sql.not_null(sql.column(joined[lookup]))))
     for star in [value for value in select.expressions if joined and isinstance(value, exp.Star)]:
         star.replace(exp.Column(this=star.copy(), table=sql.identifier(source.this.alias_or_name)))
+
+
+def _is_anti_join(lookup: exp.Expr, select: exp.Select) -> bool:
+    where = select.args.get("where")
+    required = _conjuncts(where.this.unnest()) if where else []
+    is_required = any(isinstance(one, exp.Not) and one.this.unnest() is lookup for one in required)
+    return is_required and not lookup.find(exp.NullSafeEQ)
 
 
 def keep_order(query: exp.Expr) -> None:

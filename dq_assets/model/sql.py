@@ -156,6 +156,14 @@ def count(predicate: Expr | None = None) -> Expr:
     return exp.Count(this=exp.Case(ifs=[exp.If(this=predicate.copy(), true=exp.Literal.number(1))]))
 
 
+def counted(aggregate: exp.Count) -> Expr | None:
+    """Return the predicate whose rows a COUNT counts, if it has the form that `count` gives it."""
+    match aggregate.this:
+        case exp.Case(args={"ifs": [only]} as given) if not (given.get("this") or given.get("default")):
+            return only.this if isinstance(only.args["true"], exp.Literal) else None
+    return None
+
+
 def subquery(query: Expr, alias: str) -> exp.Subquery:
     return exp.Subquery(this=query.copy(), alias=exp.TableAlias(this=identifier(alias)))
 

@@ -2,8 +2,11 @@
 
 # ruff: noqa: F811 - the imported fixtures are arguments too
 
+import itertools
 import json
 import math
+import random
+from collections import Counter
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -13,6 +16,7 @@ import pyarrow.compute as pc
 import pytest
 import sqlglot
 
+import dq_assets
 from dq_assets.doctor.conformance import runner
 from dq_assets.doctor.conformance.case import engine_cases
 from dq_assets.engines import open_engine
@@ -139,3 +143,27 @@ def test_a_session_is_tagged_read_only_and_limited_in_time(database):
         engine.run(sqlglot.select("1"))
         sessions = f"SELECT application_name, query FROM pg_stat_activity WHERE datname = '{database.name}'"
         assert ("dq-assets", "/* dq-assets */ SELECT 1") in database.sql(sessions)
+
+
+def test_key_rules_count_what_a_plain_model_counts(database, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dq.yaml").write_text(json.dumps({"sources": {"db": {"type": "postgres", "url": database.url}}}))
+    chance, edges = random.Random(7), [None, 0, 1, -1, 2**21, 2**32, 2**63 - 1, -(2**63)]
+    # The first two differ, but pack into the same number.
+    rows = [(0, 2**32, 0, 0), (1, 0, 0, 1), *((*chance.choices(edges, k=3), at) for at in range(2, 40))]
+    values = ", ".join(map(str, rows)).replace("None", "NULL")
+    database.sql(f"CREATE TABLE t (a int8, b int8, c int8, id int); INSERT INTO t VALUES {values}")
+    database.sql("CREATE TABLE parent (a int8); INSERT INTO parent VALUES (0), (0), (NULL), (-1)")
+    database.sql("GRANT SELECT ON t, parent TO reader")
+    checks, wanted = [], []
+    for key, most in itertools.product(("a", "ab", "abc", "ad", "d"), (2, 8, 40)):
+        names = [name.replace("d", "id") for name in key]
+        checks.append({"unique": {"columns": names, "where": f"id < {most}"}})
+        keys = Counter(tuple(row["abcd".index(name)] for name in key) for row in rows[:most])
+        wanted.append(sum(times for one, times in keys.items() if times > 1 and None not in one))
+    checks.append({"references": {"column": "a", "table": "parent", "to": "a"}})
+    wanted.append(sum(row[0] not in (None, 0, -1) for row in rows))
+    (tmp_path / "t.yaml").write_text(json.dumps({"table": "t", "checks": checks}))
+    report = list(dq_assets.check(tmp_path / "t.yaml", engine="postgres"))
+    assert [one.failing_rows for one in report] == wanted
+    assert len(report[-1].sample) == 5

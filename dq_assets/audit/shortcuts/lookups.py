@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from dq_assets.audit.shortcuts import bitmaps, hashes
+from dq_assets.audit.shortcuts import bitmaps, hashes, packed_keys
 from dq_assets.engines.base import Engine
 from dq_assets.model import sql
 from dq_assets.model.columns.types import is_text
@@ -49,6 +49,15 @@ def cluster_shortcut(
     if isinstance(claim, UniqueKey) and claim.can_count_by_groups:
         return _by_groups(claim, run)
     return _in_fewer_files(claim, near)
+
+
+def row_store_shortcut(
+    claim: UniqueKey | ContainedKey, run: Callable[[exp.Expr], pa.Table], measure: Measurer
+) -> Shortcut | None:
+    """Return a cheaper lookup on a server such as PostgreSQL, or None if there is none."""
+    if isinstance(claim, UniqueKey) and packed_keys.proves_unique(claim, run):
+        return Shortcut("keys settled by one sort", exp.false())
+    return cluster_shortcut(claim, run, measure)
 
 
 def _proven(claim: UniqueKey | ContainedKey) -> Shortcut:

@@ -82,7 +82,7 @@ class PostgresAdapter(Adapter):
     title = "PostgreSQL"
     options_type = PostgresOptions
     options: PostgresOptions
-    capabilities = Capabilities(nested_types=False, snapshot=True)
+    capabilities = Capabilities(nested_types=False, snapshot=True, row_store=True)
     translation = Translation
     case_sensitive = True
     longest_name_bytes = 63

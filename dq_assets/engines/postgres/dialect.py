@@ -4,7 +4,7 @@ import pyarrow as pa
 from sqlglot import exp
 from sqlglot.errors import UnsupportedError
 
-from dq_assets.engines.translation import count_by_value, lookups_as_joins, over_same_rows
+from dq_assets.engines.translation import count_by_value, is_wrapped, lookups_as_joins, over_same_rows
 from dq_assets.engines.warehouse.dialect import STANDARD_NODES, StrictRewriter, is_to_text, regex_of
 from dq_assets.engines.warehouse.regex import spelled_out
 from dq_assets.model import sql
@@ -34,6 +34,7 @@ _BY_VALUE = {
 }
 _PARTS = {name: name for name in ("year", "quarter", "month", "week", "day", "hour", "minute", "second")}
 _PARTS |= {"dayofyear": "doy", "dayofweek": "dow", "dayofweekiso": "isodow"}
+_NULL_SAFE = "ARRAY[x] = ARRAY[y] AND (x IS NULL) = (y IS NULL)"
 _NODES = "array arrayagg arraycontains arraysize explode groupconcat jsonextract jsonextractscalar unnest"
 
 
@@ -48,7 +49,7 @@ class Translation(StrictRewriter):
         for select in reversed(list(root.find_all(exp.Select))):
             count_by_value(select, lambda name, value, times: own(_BY_VALUE[name], value, times), once=True)
         for select in reversed(list(root.find_all(exp.Select))):
-            lookups_as_joins(select, lambda *sides: own("ARRAY[x] = ARRAY[y] AND (x IS NULL) = (y IS NULL)", *sides))
+            lookups_as_joins(select, lambda *sides: own(_NULL_SAFE, *sides), anti_joins=True)
 
     def _rewritten(self, node: exp.Expr) -> exp.Expr:
         types = self._types_of(node.this) if isinstance(node.this, exp.Expr) else set()
@@ -74,6 +75,10 @@ class Translation(StrictRewriter):
             case exp.Predicate() if any(self._types_of(side) == {pa.float32()} for side in node.iter_expressions()):
                 for number in [side for side in node.iter_expressions() if side.is_number]:
                     number.replace(own("x::real", number))  # or 0.1 would not equal the column's 0.1
+            case exp.Count() if (condition := sql.counted(node)) and not isinstance(node.parent, exp.Filter):
+                return exp.Filter(this=sql.count(), expression=exp.Where(this=condition))  # cheaper than a CASE
+            case exp.Avg() if types and all(map(pa.types.is_decimal, types)) and not is_wrapped(node):
+                return own("sum(x)::float8 / count(x)", node.this)  # a numeric becomes a double by way of text
             case exp.Avg() | exp.Sum():
                 in_doubles = isinstance(node, exp.Avg) or types == {pa.float32()}
                 return over_same_rows(node, lambda value: own("x" + "::int" * is_flag + "::float8" * in_doubles, value))

@@ -8,7 +8,7 @@ import pyarrow as pa
 from sqlglot import exp, parse_one
 from sqlglot.errors import ErrorLevel
 
-from dq_assets.engines.translation import Rewriter, from_template, keep_order, over_same_rows
+from dq_assets.engines.translation import Rewriter, from_template, is_wrapped, keep_order, over_same_rows
 from dq_assets.model import sql
 from dq_assets.model.columns.literals import read_as
 from dq_assets.model.columns.types import is_moment, is_number, sql_type
@@ -182,8 +182,7 @@ class Translation(Rewriter):
         inner = node
         while isinstance(inner, exp.Filter | exp.Window):
             inner = inner.this
-        wrapped = isinstance(node.parent, exp.Filter | exp.Window) and node.arg_key == "this"
-        if wrapped or not isinstance(inner, exp.Max) or not self._may_be_nan(inner.this):
+        if is_wrapped(node) or not isinstance(inner, exp.Max) or not self._may_be_nan(inner.this):
             return node
         plain = node.copy()
         inner.set("this", over_same_rows(inner, lambda value: exp.If(this=_is_nan(value), true=value.copy())).this)
