@@ -5,9 +5,8 @@ import re
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from datetime import timedelta, tzinfo
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, unquote
 
 import pyarrow as pa
 from pydantic import Field, SecretStr, field_validator
@@ -16,13 +15,13 @@ from sqlglot import exp
 from dq_assets.engines.base import Capabilities
 from dq_assets.engines.postgres.counters import COMMITS, read_counters
 from dq_assets.engines.postgres.dialect import IN_ORDER, Translation, own
-from dq_assets.engines.warehouse.adapter import Adapter, Counters, Failure, ListedTable, Options, Run
+from dq_assets.engines.warehouse.adapter import Counters, Failure, ListedTable, Options, Run
+from dq_assets.engines.warehouse.drivers import VALUE_FREE_STATES, SessionAdapter, database_url, import_driver
 from dq_assets.engines.warehouse.values import fetched
 from dq_assets.model import sql
 from dq_assets.model.columns.types import sql_type
-from dq_assets.model.errors import EngineError, missing_extra
+from dq_assets.model.errors import EngineError
 from dq_assets.model.limits import POSTGRES_LIMITS
-from dq_assets.model.privacy.masking import note_secrets
 from dq_assets.model.queries.relation import fresh_name
 from dq_assets.model.values import Duration, show_duration
 
@@ -38,14 +37,8 @@ _SETTINGS = {
     "cursor_tuple_fraction": "1",
     "jit": "off",  # compiling a scan of hundreds of measures takes longer than running it
 }
-_HOSTS = r"(?:\[[^\]@]*\]|[^@/:?,\[]|:\d*(?=[,/?]|$)|,)*"
 # With the built-in 4 MB, the keys of a mid-sized table spill to disk. A value that someone chose is left alone.
 _MORE_MEMORY = "SELECT set_config(name, '64MB', true) FROM pg_settings WHERE name = 'work_mem' AND source = 'default'"
-_URL = re.compile(
-    rf"postgres(?:ql)?(?:\+\w+)?://(?P<rest>(?:[^@/:]*(?::(?P<password>[^@/]*))?@)?{_HOSTS}(?:[/?][^@]*)?)"
-)
-# Classes of SQLSTATE that are raised before any row is read, or are about the server, and so quote no cell value.
-_VALUE_FREE = ("0A", "25", "3F", "40", "42", "53", "55", "57")
 _TABLES = """
     SELECT n.nspname::text, c.relname::text, c.relkind IN ('v', 'm'), obj_description(c.oid, 'pg_class'),
         ARRAY(SELECT a.attname::text FROM pg_constraint k, unnest(k.conkey) WITH ORDINALITY u(at, place), pg_attribute a
@@ -68,17 +61,10 @@ class PostgresOptions(Options, frozen=True):
     @field_validator("url")
     @classmethod
     def _is_a_url(cls, url: SecretStr) -> SecretStr:
-        # With a stray @ or /, or with no @, the password would be taken for the host or the port, and printed.
-        if not (found := _URL.fullmatch(url.get_secret_value().strip())):
-            raise ValueError(
-                "write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any other @ as %40 and / as %2F"
-            )
-        note_secrets({"password": unquote(found["password"] or "")})
-        note_secrets(dict(parse_qsl(found["rest"].partition("?")[2])))
-        return SecretStr(f"postgresql://{found['rest']}")
+        return database_url(url, "postgresql", "postgres")
 
 
-class PostgresAdapter(Adapter):
+class PostgresAdapter(SessionAdapter["psycopg.Connection[Any]"]):
     title = "PostgreSQL"
     options_type = PostgresOptions
     options: PostgresOptions
@@ -91,12 +77,9 @@ class PostgresAdapter(Adapter):
 
     @cached_property
     def _parameters(self) -> dict[str, Any]:
-        try:
-            import psycopg
-        except ImportError:
-            raise missing_extra("PostgreSQL", "postgres") from None
+        psycopg = import_driver("psycopg", self.title, "postgres")
         with suppress(psycopg.Error, UnicodeError):  # its message could quote the password
-            return psycopg.conninfo.conninfo_to_dict(self.options.url.get_secret_value())
+            return dict(psycopg.conninfo.conninfo_to_dict(self.options.url.get_secret_value()))
         raise EngineError("dq.yaml: postgres: url cannot be read; check its parameters, and write each % as %25")
 
     @property
@@ -108,8 +91,7 @@ class PostgresAdapter(Adapter):
         host, port, database = (self._parameters.get(key, "") for key in ("host", "port", "dbname"))
         return f"{host or 'localhost'}:{port or 5432}/{database}"
 
-    @cached_property
-    def _connection(self) -> "psycopg.Connection[Any]":
+    def connect(self) -> "psycopg.Connection[Any]":
         parameters = {**POSTGRES_LIMITS, "application_name": "dq-assets", **self._parameters, "client_encoding": "UTF8"}
         from dq_assets.engines.postgres.values import connect
 
@@ -124,8 +106,8 @@ class PostgresAdapter(Adapter):
         return connection
 
     def execute(self, statement: str, zone: tzinfo, *, large: bool) -> Generator[pa.RecordBatch, None, None]:
-        connection = self._connection
-        from dq_assets.engines.postgres.values import to_batch
+        connection = self.session
+        from dq_assets.engines.postgres.values import read_column
 
         if connection.info.transaction_status.name == "INERROR":  # this keeps the snapshot for the other rules
             connection.execute("ROLLBACK TO start")
@@ -134,16 +116,11 @@ class PostgresAdapter(Adapter):
         # A named cursor keeps the rows on the server, but rules out parallel workers.
         with connection.cursor(fresh_name(), binary=True) if large else connection.cursor(binary=True) as cursor:
             cursor.execute(f"/* dq-assets */ {statement}".encode())
-            for rows in fetched(cursor, large=large):
-                yield to_batch(rows, cursor.description or (), connection, fixed=large)
+            yield from fetched(cursor, partial(read_column, connection, fixed=large), large=large)
 
     def cancel(self) -> None:
-        if "_connection" in vars(self):
-            self._connection.cancel_safe(timeout=10)
-
-    def close(self) -> None:
-        if "_connection" in vars(self):
-            self._connection.close()
+        if self.opened:
+            self.opened.cancel_safe(timeout=10)
 
     def diagnose(self, error: Exception) -> Failure | None:
         import psycopg
@@ -151,7 +128,7 @@ class PostgresAdapter(Adapter):
         if not isinstance(error, psycopg.Error):
             return None
         state, message = error.sqlstate or "", error.diag.message_primary or str(error)
-        if "_connection" not in vars(self) or self._connection.closed:
+        if not self.opened or self.opened.closed:
             # If the colon before a password was mistyped, the user's name holds it. The server cuts a long name short.
             is_suspect = "user" in self._parameters and "password" not in self._parameters
             return Failure("unreachable", re.sub(r'(user|role) ".*"', r'\1 "***"', message) if is_suspect else message)
@@ -161,7 +138,7 @@ class PostgresAdapter(Adapter):
             waited = f"another session has held a lock on the table for {show_duration(self.options.lock_wait)}"
             return Failure("locked", f"{waited}; try again later, or raise the source's lock_wait in dq.yaml")
         remedy = "; let the source's role SELECT all of its rows" if state == "42501" else ""
-        return Failure("failed", message + remedy, type(error).__name__, state.startswith(_VALUE_FREE))
+        return Failure("failed", message + remedy, type(error).__name__, state.startswith(VALUE_FREE_STATES))
 
     def render(self, statement: exp.Expr) -> str:
         inlined = statement.copy()
@@ -194,8 +171,8 @@ class PostgresAdapter(Adapter):
         return sql.native("postgres", "hashtextextended", sql.cast(row, sql_type(pa.string())), sql.literal(0))
 
     def tables(self, run: Run, name: str | None = None) -> list[ListedTable]:
-        found = run(_TABLES + (_LISTED if name is None else _NAMED.format(sql.literal(name).sql("postgres"))))
-        return [ListedTable(*row) for row in zip(*(column.to_pylist() for column in found.columns), strict=True)]
+        wanted = _LISTED if name is None else _NAMED.format(sql.literal(name).sql("postgres"))
+        return ListedTable.each_of(run(_TABLES + wanted))
 
     def change_token(self, run: Run) -> str:
         return str(run(f"SELECT {COMMITS}").column(0)[0])

@@ -40,8 +40,8 @@ _COUNTERS = rf"""
             bool_or(m.relkind IN ('f', 'S') OR id < {_FIRST_ID} OR id IN (SELECT id FROM unstable)) AS is_outside
         FROM members JOIN pg_class m ON m.oid = id WHERE {_MAY_LAG} IS NOT NULL GROUP BY root
     )
-    SELECT {COMMITS} AS commits, {_MAY_LAG} AS may_lag, {_COUNTS} AS counts,
-        n.nspname || '.' || c.relname AS name, inserted, c.relkind = 'v' AS is_view, is_outside,
+    SELECT {COMMITS} AS commits, {_MAY_LAG} AS may_lag, n.nspname || '.' || c.relname AS name, inserted,
+        c.relkind = 'v' AS is_view, {_COUNTS} AND NOT is_outside AS is_counted, NOT is_outside AS needs_commit,
         md5(concat_ws(' ', rewritten, obj_description(c.oid, 'pg_class'),
             has_table_privilege(c.oid, 'SELECT'), has_schema_privilege(n.oid, 'USAGE'),
             (SELECT sum(xmin::text::int8) FROM pg_enum),
@@ -52,14 +52,5 @@ _COUNTERS = rf"""
 
 def read_counters(run: Run) -> Counters:
     rows = run(_COUNTERS).to_pylist()
-    tables = {
-        row["name"]: TableCounters(
-            inserted=row["inserted"],
-            rewritten=row["rewritten"],
-            is_view=row["is_view"],
-            is_counted=row["counts"] and not row["is_outside"],
-            needs_commit=not row["is_outside"],
-        )
-        for row in rows
-    }
+    tables = {row["name"]: TableCounters.model_validate(row) for row in rows}
     return Counters(rows[0]["commits"], tables, rows[0]["may_lag"]) if rows else Counters("", {})

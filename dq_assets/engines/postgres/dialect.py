@@ -2,9 +2,8 @@
 
 import pyarrow as pa
 from sqlglot import exp
-from sqlglot.errors import UnsupportedError
 
-from dq_assets.engines.translation import count_by_value, is_wrapped, lookups_as_joins, over_same_rows
+from dq_assets.engines.translation import is_wrapped
 from dq_assets.engines.warehouse.dialect import STANDARD_NODES, StrictRewriter, is_to_text, regex_of
 from dq_assets.engines.warehouse.regex import spelled_out
 from dq_assets.model import sql
@@ -32,9 +31,7 @@ _BY_VALUE = {
     "histogram": "array_agg(ROW(x, y) ORDER BY x) FILTER (WHERE x IS NOT NULL AND y IS NOT NULL)",
     "entropy": "coalesce(ln(NULLIF(count(x), 0)) - sum(y * ln(y)) FILTER (WHERE x IS NOT NULL) / count(x), 0) / ln(2)",
 }
-_PARTS = {name: name for name in ("year", "quarter", "month", "week", "day", "hour", "minute", "second")}
-_PARTS |= {"dayofyear": "doy", "dayofweek": "dow", "dayofweekiso": "isodow"}
-_NULL_SAFE = "ARRAY[x] = ARRAY[y] AND (x IS NULL) = (y IS NULL)"
+_PARTS = {"dayofyear": "doy", "dayofweek": "dow", "dayofweekiso": "isodow"}
 _NODES = "array arrayagg arraycontains arraysize explode groupconcat jsonextract jsonextractscalar unnest"
 
 
@@ -42,36 +39,23 @@ class Translation(StrictRewriter):
     dialect = "postgres"
     functions = (*_SQL, *_BY_VALUE, "now")
     templates = _SQL
-    nodes = frozenset((*STANDARD_NODES.split(), *_NODES.split(), *_PARTS))
-
-    def _restructure(self, root: exp.Expr) -> None:
-        super()._restructure(root)
-        for select in reversed(list(root.find_all(exp.Select))):
-            count_by_value(select, lambda name, value, times: own(_BY_VALUE[name], value, times), once=True)
-        for select in reversed(list(root.find_all(exp.Select))):
-            lookups_as_joins(select, lambda *sides: own(_NULL_SAFE, *sides), anti_joins=True)
+    nodes = frozenset((*STANDARD_NODES.split(), *_NODES.split()))
+    by_value = _BY_VALUE
+    null_safe = "ARRAY[x] = ARRAY[y] AND (x IS NULL) = (y IS NULL)"
+    has_anti_joins = True
 
     def _rewritten(self, node: exp.Expr) -> exp.Expr:
         types = self._types_of(node.this) if isinstance(node.this, exp.Expr) else set()
-        is_flag = self._is_flag(node.this)
         match node:
             case exp.Div() if node.args.get("typed"):
                 return node
-            case exp.Div() if node.args.get("safe"):
-                return own("x::float8 / NULLIF(y::float8, 0)", node.this, node.expression)
             case exp.IntDiv():
                 divided = "div(x, y)::bigint" if node.meta_get("whole") else "x / y"
                 return own(divided, node.this, node.expression)
-            case _ if node.key in _PARTS:
-                return _part(_PARTS[node.key], node.this)
-            case exp.Extract():
-                return _part(_PARTS.get(node.name.lower(), node.name.lower()), node.expression)
             case exp.TimestampTrunc() if types == {pa.date32()}:  # it would be given a zone
                 node.set("this", own("x::timestamp", node.this))
             case exp.Cast() if is_to_text(node):
                 return own(IN_ORDER, super()._rewritten(node))
-            case exp.Cast() if is_flag and node.to.is_type(*exp.DataType.NUMERIC_TYPES):
-                node.set("this", own("x::int", node.this))
             case exp.Predicate() if any(self._types_of(side) == {pa.float32()} for side in node.iter_expressions()):
                 for number in [side for side in node.iter_expressions() if side.is_number]:
                     number.replace(own("x::real", number))  # or 0.1 would not equal the column's 0.1
@@ -79,9 +63,6 @@ class Translation(StrictRewriter):
                 return exp.Filter(this=sql.count(), expression=exp.Where(this=condition))  # cheaper than a CASE
             case exp.Avg() if types and all(map(pa.types.is_decimal, types)) and not is_wrapped(node):
                 return own("sum(x)::float8 / count(x)", node.this)  # a numeric becomes a double by way of text
-            case exp.Avg() | exp.Sum():
-                in_doubles = isinstance(node, exp.Avg) or types == {pa.float32()}
-                return over_same_rows(node, lambda value: own("x" + "::int" * is_flag + "::float8" * in_doubles, value))
             case exp.Min() | exp.Max() if types == {pa.bool_()}:
                 return (exp.LogicalAnd if isinstance(node, exp.Min) else exp.LogicalOr)(this=node.this)
             case exp.Round():  # it would round a double's half to the even number
@@ -100,12 +81,15 @@ class Translation(StrictRewriter):
                 node.set("this", own("x::json", node.this))
         return super()._rewritten(node)
 
+    def _part(self, name: str, moment: exp.Expr) -> exp.Expr:
+        if not name.isalpha():
+            return super()._part(name, moment)
+        whole = f"CASE WHEN isfinite(x) THEN floor(extract({_PARTS.get(name, name)} FROM x))::int END"
+        return own(_SQL["epoch"] if name == "epoch" else whole, moment)
+
+    def _needs_doubles(self, node: exp.Expr) -> bool:
+        sums_reals = isinstance(node, exp.Sum) and self._types_of(node.this) == {pa.float32()}
+        return sums_reals or super()._needs_doubles(node)
+
 
 own = Translation.own
-
-
-def _part(name: str, moment: exp.Expr) -> exp.Expr:
-    whole = f"CASE WHEN isfinite(x) THEN floor(extract({name} FROM x))::int END"
-    if not name.isalpha():
-        raise UnsupportedError(f'"{name}" is no part of a date')
-    return own(_SQL["epoch"] if name == "epoch" else whole, moment)

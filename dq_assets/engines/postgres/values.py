@@ -1,6 +1,6 @@
 """Converts the values of PostgreSQL's binary protocol to Arrow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import psycopg
@@ -8,7 +8,7 @@ import pyarrow as pa
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 
-from dq_assets.engines.warehouse.values import ZONED, from_python, numeric_type
+from dq_assets.engines.warehouse.values import ZONED, from_python, histograms, numeric_type
 from dq_assets.model.columns.types import OPEN_NUMBER
 
 _TYPES = {
@@ -49,26 +49,18 @@ def connect(parameters: Mapping[str, Any]) -> psycopg.Connection[Any]:
     return connection
 
 
-def to_batch(
-    rows: Sequence[Any], columns: Sequence[psycopg.Column], connection: psycopg.Connection[Any], *, fixed: bool
-) -> pa.RecordBatch:
-    """Return rows as Arrow. A NUMERIC with no precision gets a type that fits its values, unless types are `fixed`."""
-    arrays, fields = [], []
-    for at, column in enumerate(columns):
-        values, known = [row[at] for row in rows], psycopg.postgres.types.get(column.type_code)
-        name = known.name if known else ""
-        if known:
-            is_array = column.type_code == known.array_oid
-        else:  # an enum, or another type of the database's own
-            category = connection.execute("SELECT typcategory::text FROM pg_type WHERE oid = %s", [column.type_code])
-            is_array = category.fetchone() == ("A",)
-        type_ = _TYPES.get(name, pa.string())
-        if name == "numeric":
-            type_ = numeric_type(column.precision, column.scale, () if fixed or is_array else values)
-        if is_array and name == "record":  # a histogram
-            keys = pa.array([key for pairs in values for key, _ in pairs or ()])
-            arrays.append(pa.array(values, pa.map_(keys.type if len(keys) else pa.string(), pa.int64())))
-        else:
-            arrays.append(from_python(values, pa.list_(type_) if is_array else type_))
-        fields.append(pa.field(column.name, arrays[-1].type, metadata=OPEN_NUMBER if name == "numeric" else None))
-    return pa.record_batch(arrays, schema=pa.schema(fields))
+def read_column(
+    connection: psycopg.Connection[Any], column: psycopg.Column, values: list[Any], *, fixed: bool
+) -> tuple[pa.Array, Mapping[bytes, bytes] | None]:
+    """Return a column as Arrow. A NUMERIC with no precision gets a type that fits its values, unless it is `fixed`."""
+    if known := psycopg.postgres.types.get(column.type_code):
+        name, is_array = known.name, column.type_code == known.array_oid
+    else:  # an enum, or another type of the database's own
+        category = connection.execute("SELECT typcategory::text FROM pg_type WHERE oid = %s", [column.type_code])
+        name, is_array = "", category.fetchone() == ("A",)
+    if is_array and name == "record":
+        return histograms(values), None
+    type_ = _TYPES.get(name, pa.string())
+    if name == "numeric":
+        type_ = numeric_type(column.precision, column.scale, () if fixed or is_array else values)
+    return from_python(values, pa.list_(type_) if is_array else type_), OPEN_NUMBER if name == "numeric" else None

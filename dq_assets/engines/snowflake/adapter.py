@@ -5,6 +5,7 @@ import json
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from datetime import tzinfo
+from functools import partial
 from typing import Any, Self
 
 import pyarrow as pa
@@ -13,11 +14,12 @@ from sqlglot import exp, parse_one
 
 from dq_assets.engines.base import Capabilities
 from dq_assets.engines.snowflake.dialect import Translation, own
-from dq_assets.engines.warehouse.adapter import Adapter, Counters, Failure, ListedTable, Options, Run, TableCounters
-from dq_assets.engines.warehouse.values import ZONED, fetched, from_python, numeric_type
+from dq_assets.engines.warehouse.adapter import Counters, Failure, ListedTable, Options, Run, TableCounters
+from dq_assets.engines.warehouse.drivers import SessionAdapter, import_driver
+from dq_assets.engines.warehouse.values import ZONED, fetched, from_python, histograms, numeric_type
 from dq_assets.model import sql
 from dq_assets.model.columns.types import sql_type, type_name
-from dq_assets.model.errors import EngineError, missing_extra
+from dq_assets.model.errors import EngineError
 from dq_assets.model.privacy.masking import note_secrets
 
 LOGIN_SECONDS = 30
@@ -91,7 +93,7 @@ class SnowflakeOptions(Options, frozen=True):
         return {name: one.get_secret_value() if isinstance(one, SecretStr) else one for name, one in given.items()}
 
 
-class SnowflakeAdapter(Adapter):
+class SnowflakeAdapter(SessionAdapter[Any]):
     title = "Snowflake"
     options_type = SnowflakeOptions
     options: SnowflakeOptions
@@ -99,7 +101,6 @@ class SnowflakeAdapter(Adapter):
     translation = Translation
     case_sensitive = True
     default_namespace = "public"
-    _connection: Any = None
     _zone = ""
 
     @property
@@ -112,37 +113,31 @@ class SnowflakeAdapter(Adapter):
         name = self.options.database
         return name[1:-1] if name.startswith('"') and name.endswith('"') else name.upper()
 
-    def _connect(self, zone: tzinfo) -> None:
-        try:
-            import snowflake.connector
-        except ImportError:
-            raise missing_extra("Snowflake", "snowflake") from None
-        self.close()
-        self._connection = None
+    def connect(self) -> Any:
+        connector = import_driver("snowflake.connector", self.title, "snowflake")
         limit = int(self.options.timeout.total_seconds())
-        session = _SESSION | {"TIMEZONE": str(zone), "STATEMENT_TIMEOUT_IN_SECONDS": limit}
-        given = self.options.for_connector()
-        self._connection = snowflake.connector.connect(**given, login_timeout=LOGIN_SECONDS, session_parameters=session)
-        self._zone = str(zone)
+        session = _SESSION | {"TIMEZONE": self._zone, "STATEMENT_TIMEOUT_IN_SECONDS": limit}
+        return connector.connect(
+            **self.options.for_connector(), login_timeout=LOGIN_SECONDS, session_parameters=session
+        )
 
     def execute(self, statement: str, zone: tzinfo, *, large: bool) -> Generator[pa.RecordBatch, None, None]:
         if self._zone != str(zone):
-            self._connect(zone)
-        with self._connection.cursor() as cursor:
+            self.close()
+            self.opened, self._zone = None, str(zone)
+        with self.session.cursor() as cursor:
             cursor.execute(statement)
-            columns = cursor.description
-            for rows in fetched(cursor, large=large):
-                yield _to_batch(rows, columns, fixed=large or not rows)
+            yield from fetched(cursor, partial(_read_column, large=large), large=large)
 
     def cancel(self) -> None:
         # If this fails, the session's own time limit still ends the query.
-        with suppress(Exception), self._connection.cursor() as cursor:
-            cursor.execute(f"SELECT SYSTEM$CANCEL_ALL_QUERIES({int(self._connection.session_id)})")
+        if self.opened is not None:
+            with suppress(Exception), self.opened.cursor() as cursor:
+                cursor.execute(f"SELECT SYSTEM$CANCEL_ALL_QUERIES({int(self.opened.session_id)})")
 
     def close(self) -> None:
-        if self._connection is not None:
-            with suppress(Exception):  # logging out of a session that is gone
-                self._connection.close()
+        with suppress(Exception):  # logging out of a session that is gone
+            super().close()
 
     def diagnose(self, error: Exception) -> Failure | None:
         from snowflake.connector import errors
@@ -150,7 +145,7 @@ class SnowflakeAdapter(Adapter):
         message = getattr(error, "raw_msg", None) or str(error)
         for secret in (value.get_secret_value() for _, value in self.options if isinstance(value, SecretStr)):
             message = message.replace(secret, "***") if secret else message  # even one that is too short to be noted
-        if self._connection is None:  # such as a key file that cannot be read
+        if self.opened is None:  # such as a key file that cannot be read
             return Failure("unreachable", message)
         if not isinstance(error, errors.Error):
             return None
@@ -198,7 +193,7 @@ class SnowflakeAdapter(Adapter):
         query = self._from_catalog(f"TABLE_SCHEMA, TABLE_NAME, {_IS_VIEW}, COMMENT")
         if name is not None and name.isascii():  # its LOWER may differ from Python's for other letters
             query += f" AND LOWER(TABLE_SCHEMA || '.' || TABLE_NAME) = {sql.literal(name).sql('snowflake')}"
-        return [ListedTable(*row.values()) for row in run(query).to_pylist()]
+        return ListedTable.each_of(run(query))
 
     def change_token(self, run: Run) -> str:
         return self.counters(run).commits
@@ -215,33 +210,24 @@ class SnowflakeAdapter(Adapter):
         return Counters(hashlib.sha256(json.dumps(states).encode()).hexdigest(), tables)
 
 
-def _to_batch(rows: Sequence[Any], columns: Sequence[Any], *, fixed: bool) -> pa.RecordBatch:
-    """Return rows as Arrow. Unless types are `fixed`, a NUMBER whose values are 64-bit integers becomes one."""
+def _read_column(column: Any, values: list[Any], *, large: bool) -> tuple[pa.Array, dict[bytes, bytes]]:
+    """Return a column as Arrow. In a small result, a NUMBER whose values are 64-bit integers becomes one."""
     from snowflake.connector.constants import FIELD_ID_TO_NAME
 
-    arrays, fields = [], []
-    for at, column in enumerate(columns):
-        values, kind = [row[at] for row in rows], FIELD_ID_TO_NAME[column.type_code]
-        type_ = _TYPES.get(kind, pa.string())
-        if kind == "FIXED":
-            type_ = numeric_type(column.precision, column.scale)
-            if not column.scale and (
-                column.precision <= 18 or (not fixed and all(abs(v or 0) < 2**63 for v in values))
-            ):
-                type_, values = pa.int64(), [None if value is None else int(value) for value in values]
-        is_histogram = kind in ("OBJECT", "VARIANT") and not fixed
-        arrays.append(_histograms(values) if is_histogram else from_python(values, type_))
-        fields.append(pa.field(column.name, arrays[-1].type, metadata={_KIND: kind}))
-    return pa.record_batch(arrays, schema=pa.schema(fields))
+    kind, fixed = FIELD_ID_TO_NAME[column.type_code], large or not values
+    type_ = _TYPES.get(kind, pa.string())
+    if kind == "FIXED":
+        type_ = numeric_type(column.precision, column.scale)
+        if not column.scale and (column.precision <= 18 or (not fixed and all(abs(v or 0) < 2**63 for v in values))):
+            type_, values = pa.int64(), [None if value is None else int(value) for value in values]
+    is_histogram = kind in ("OBJECT", "VARIANT") and not fixed
+    return _histograms(values) if is_histogram else from_python(values, type_), {_KIND: kind.encode()}
 
 
 def _histograms(texts: Sequence[str | None]) -> pa.Array:
     """Read the objects that stand for `histogram`, whose keys are JSON. Any other JSON stays text."""
     try:
         counts = [sorted((json.loads(key), n) for key, n in json.loads(text or "{}").items()) for text in texts]
-        keys = pa.array([key for pairs in counts for key, _ in pairs])
-        return pa.array(
-            [pairs or None for pairs in counts], pa.map_(keys.type if len(keys) else pa.string(), pa.int64())
-        )
+        return histograms(counts)
     except (ValueError, TypeError, AttributeError):
         return pa.array(texts, pa.string())

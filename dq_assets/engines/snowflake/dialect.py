@@ -4,7 +4,7 @@ import pyarrow as pa
 from sqlglot import exp
 from sqlglot.errors import UnsupportedError
 
-from dq_assets.engines.translation import count_by_value, keep_order, lookups_as_joins, over_same_rows
+from dq_assets.engines.translation import keep_order, over_same_rows
 from dq_assets.engines.warehouse.dialect import STANDARD_NODES, StrictRewriter, is_to_text, regex_of
 from dq_assets.engines.warehouse.regex import EXTENDED, spelled_out
 from dq_assets.model import sql
@@ -49,15 +49,12 @@ class Translation(StrictRewriter):
     dialect = "snowflake"
     functions = (*_SQL, *_BY_VALUE, "range", "to_minutes")
     templates = _SQL
-    nodes = frozenset((*STANDARD_NODES.split(), *_PARTS, "contains", "dayofweek", "endswith", "lower", "upper"))
+    nodes = frozenset((*STANDARD_NODES.split(), "contains", "endswith", "lower", "upper"))
+    by_value = _BY_VALUE
 
     def _restructure(self, root: exp.Expr) -> None:
         super()._restructure(root)
         keep_order(root.this)
-        for select in reversed(list(root.find_all(exp.Select))):
-            count_by_value(select, lambda name, value, times: own(_BY_VALUE[name], value, times), once=True)
-        for select in reversed(list(root.find_all(exp.Select))):  # it refuses most correlated subqueries
-            lookups_as_joins(select, lambda left, right: sql.compare(left, exp.NullSafeEQ, right))
         for filtered in reversed(list(root.find_all(exp.Filter))):
             filtered.replace(self._unfiltered(filtered.this, filtered.expression.this))
 
@@ -78,6 +75,9 @@ class Translation(StrictRewriter):
     def _is_whole_type(self, type_: pa.DataType) -> bool:
         return super()._is_whole_type(type_) or (pa.types.is_decimal(type_) and type_.scale == 0)
 
+    def _needs_doubles(self, node: exp.Expr) -> bool:
+        return isinstance(node, _IN_DOUBLES) or (isinstance(node, exp.PercentileCont) and bool(node.expression))
+
     def _rewritten(self, node: exp.Expr) -> exp.Expr:
         if sql.is_native(node, self.dialect):
             return node
@@ -86,17 +86,13 @@ class Translation(StrictRewriter):
                 return exp.DataType.build(_TYPES[node.this], self.dialect)
             case exp.Div() if node.args.get("typed"):
                 raise UnsupportedError("it has no / that drops a remainder; write the SQL in DuckDB's dialect, with //")
-            case exp.Div() if node.args.get("safe"):
-                return own("x::DOUBLE / NULLIF(y::DOUBLE, 0)", node.this, node.expression)
             case exp.IntDiv():
                 divided = "((x - x % y) / y)::BIGINT" if node.meta_get("whole") else "x::DOUBLE / y"
                 return own(divided, node.this, node.expression)
             case exp.Is() if isinstance(node.expression, exp.Boolean):
                 test = own("COALESCE(x = y, FALSE)", node.this, node.expression)
                 return exp.Paren(this=sql.negate(test)) if node.args.get("negate") else test
-            case exp.Extract():
-                return self._part(node.name.lower(), node.expression)
-            case _ if node.key in (*_PARTS, "dayofweek", "timetounix"):
+            case exp.TimeToUnix():
                 return self._part(node.key, node.this)
             case exp.Anonymous() if node.name.lower() == "epoch":
                 return self._part("epoch", node.expressions[0])
@@ -114,11 +110,6 @@ class Translation(StrictRewriter):
                 node.set("order", exp.Order(expressions=[exp.Ordered(this=exp.Null())]))  # it must have one
             case exp.Cast():
                 return self._cast(node)
-            case exp.Sum() if self._is_flag(node.this):
-                return over_same_rows(node, lambda value: own("x::INT", value))
-            case _ if isinstance(node, _IN_DOUBLES) or (isinstance(node, exp.PercentileCont) and node.expression):
-                as_double = "x::INT::DOUBLE" if self._is_flag(node.this) else "x::DOUBLE"
-                return over_same_rows(node, lambda value: own(as_double, value))
             case exp.RegexpLike() | exp.RegexpFullMatch():  # REGEXP_LIKE always matches the whole text
                 regex, is_whole = regex_of(node)
                 around = "" if is_whole else ".*"
@@ -133,7 +124,7 @@ class Translation(StrictRewriter):
         if name in ("dayofweek", "dow"):  # its own depends on the account's WEEK_START
             return own("DATE_PART(DAYOFWEEKISO, x) % 7", moment)
         if name not in _PARTS:
-            raise UnsupportedError(f'the part "{name}" of a date has no translation')
+            return super()._part(name, moment)
         return own(f"DATE_PART({_PARTS[name]}, x)", moment)
 
     def _cast(self, cast: exp.Cast) -> exp.Expr:
@@ -141,13 +132,11 @@ class Translation(StrictRewriter):
         is_clock = any(pa.types.is_timestamp(one) or pa.types.is_time(one) for one in types)
         if is_to_text(cast) and (is_clock or (isinstance(value, exp.Cast) and value.to.is_type(*_CLOCKS))):
             return own(_CLOCK_TEXT, value)
-        if cast.to.is_type(*exp.DataType.NUMERIC_TYPES) and self._is_flag(value):
-            return sql.cast(own("x::INT", value), cast.to)
         is_text = is_to_text(value) if isinstance(value, exp.Cast) else types <= {pa.string()} and not value.is_number
         # TRY_CAST takes only text. Any other value that cannot be cast is an error, and not NULL.
         if isinstance(cast, exp.TryCast):
             cast.set("requires_string", True)  # or sqlglot would write CAST for text too
-        return super()._rewritten(cast if is_text else sql.cast(cast.this, cast.to))
+        return super()._rewritten(cast if is_text and not self._is_flag(value) else sql.cast(cast.this, cast.to))
 
 
 own = Translation.own

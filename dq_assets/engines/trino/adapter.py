@@ -14,13 +14,13 @@ from dq_assets.engines.base import Capabilities
 from dq_assets.engines.trino import dialect, values
 from dq_assets.engines.trino.options import TrinoOptions
 from dq_assets.engines.warehouse.adapter import Adapter, Failure, Keep, ListedTable, Run
+from dq_assets.engines.warehouse.drivers import import_driver
 from dq_assets.engines.warehouse.scratch import pieces
+from dq_assets.engines.warehouse.values import FETCHED_ROWS
 from dq_assets.model import sql
 from dq_assets.model.columns.types import sql_type
-from dq_assets.model.errors import missing_extra
 from dq_assets.model.queries.relation import FILE_COLUMN, RemoteTable
 
-FETCHED_ROWS = 20_000
 # A healthy server answers each poll within a second or two, however long the query runs.
 POLL_SECONDS = 60
 # These are raised before any row is read, so their text holds no cell value.
@@ -33,14 +33,7 @@ _VALUE_FREE = (
     "_NOT_AGGREGATE",
     "INVALID_VIEW",
 )
-
-
-def _driver() -> Any:
-    try:
-        import trino
-    except ImportError:
-        raise missing_extra("Trino", "trino") from None
-    return trino
+_driver = partial(import_driver, "trino", "Trino", "trino")
 
 
 class TrinoAdapter(Adapter):
@@ -180,7 +173,4 @@ class TrinoAdapter(Adapter):
             parts = zip((namespace, table), name.rpartition(".")[::2], strict=True)
             where = sql.all_of(*(sql.compare(column, exp.EQ, sql.literal(part)) for column, part in parts))
         listing = exp.table_("tables", "information_schema", self.catalog, quoted=True)
-        return [
-            ListedTable(*row.values())
-            for row in run(sql.select(namespace, table, source=listing, where=where)).to_pylist()
-        ]
+        return ListedTable.each_of(run(sql.select(namespace, table, source=listing, where=where)))

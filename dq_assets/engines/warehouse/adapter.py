@@ -66,6 +66,11 @@ class ListedTable:
     def name(self) -> str:
         return f"{self.namespace}.{self.table}"
 
+    @classmethod
+    def each_of(cls, found: pa.Table) -> list[Self]:
+        """Return a table for each row of a result whose columns are in the order of these fields."""
+        return [cls(*row) for row in zip(*(column.to_pylist() for column in found.columns), strict=True)]
+
 
 class TableCounters(BaseModel, frozen=True):
     """What a warehouse's catalog has counted of one table's changes."""

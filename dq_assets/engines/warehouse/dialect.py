@@ -1,13 +1,21 @@
 """A base for a warehouse's dialect, which lists the functions that it has and refuses all others."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import ClassVar
 
 import pyarrow as pa
 from sqlglot import exp
 from sqlglot.errors import UnsupportedError
 
-from dq_assets.engines.translation import Rewriter, from_template, untranslated
+from dq_assets.engines.translation import (
+    Rewriter,
+    count_by_value,
+    from_template,
+    lookups_as_joins,
+    over_same_rows,
+    untranslated,
+)
 from dq_assets.model import sql
 from dq_assets.model.queries.relation import fresh_name
 
@@ -18,6 +26,9 @@ STANDARD_NODES = """abs and anonymous ascii avg case cast ceil chr coalesce conc
     median min ntile nullif or pad percentilecont percentiledisc percentrank pi pow rand rank regexpfullmatch regexplike
     repeat replace reverse right round rownumber sign splitpart sqrt startswith stddev stddevpop stddevsamp strposition
     substring sum timestamptrunc trim trunc trycast variance variancepop"""
+# The keys of sqlglot's nodes for the parts of a date or a time.
+DATE_PARTS = {"year", "quarter", "month", "week", "day", "hour", "minute", "second"}
+DATE_PARTS |= {"dayofyear", "dayofweek", "dayofweekiso"}
 _FLAGS = (exp.Predicate, exp.Connector, exp.Not)
 _WHOLE = (exp.Paren, exp.Neg, exp.Add, exp.Sub, exp.Mul, exp.Mod, exp.IntDiv, exp.Sum, exp.Min, exp.Max, exp.Coalesce)
 
@@ -27,6 +38,12 @@ class StrictRewriter(Rewriter):
     templates: ClassVar[Mapping[str, str]]
     # The keys of the other nodes that it rewrites, or that sqlglot writes with the same meaning.
     nodes: ClassVar[Collection[str]]
+    # Its SQL for `histogram` and `entropy`, where `y` is the count of `x` in one row of each value, and else NULL.
+    by_value: ClassVar[Mapping[str, str]] = {}
+    # An equality under which NULL equals NULL, and by which it can still join quickly.
+    null_safe: ClassVar[str] = "x IS NOT DISTINCT FROM y"
+    # Whether it runs NOT EXISTS in a WHERE as a join. Any other lookup of keys is written as one.
+    has_anti_joins: ClassVar[bool] = False
 
     @classmethod
     def own(cls, template: str, *arguments: exp.Expr) -> exp.Expr:
@@ -35,15 +52,32 @@ class StrictRewriter(Rewriter):
 
     def _restructure(self, root: exp.Expr) -> None:
         for node in root.walk():
-            is_known = node.key in self.nodes or node.key in self.templates
+            is_known = any(node.key in keys for keys in (self.nodes, self.templates, DATE_PARTS))
             if isinstance(node, exp.Func) and not is_known and not sql.is_native(node, self.dialect):
                 raise untranslated(node.sql_name(), self.dialect)
             if isinstance(node, exp.IntDiv):  # a sum of integers may be a decimal, and would keep its remainder
                 node.meta["whole"] = self._is_whole(node)
+        for select in reversed(list(root.find_all(exp.Select))) if self.by_value else ():
+            count_by_value(select, lambda name, value, times: self.own(self.by_value[name], value, times), once=True)
+        for select in reversed(list(root.find_all(exp.Select))):
+            lookups_as_joins(select, partial(self.own, self.null_safe), anti_joins=self.has_anti_joins)
 
     def _rewritten(self, node: exp.Expr) -> exp.Expr:
-        """Apply the templates, and refuse what no warehouse does as DuckDB does. A subclass calls this last."""
+        """Apply the templates, add the casts that DuckDB implies, and refuse the rest. A subclass calls this last."""
         match node:
+            case exp.Div() if node.args.get("safe"):
+                return self.own("x::DOUBLE PRECISION / NULLIF(y::DOUBLE PRECISION, 0)", node.this, node.expression)
+            case exp.Extract():
+                return self._part(node.name.lower(), node.expression)
+            case _ if node.key in DATE_PARTS:
+                return self._part(node.key, node.this)
+            case exp.Cast() if node.to.is_type(*exp.DataType.NUMERIC_TYPES) and self._is_flag(node.this):
+                return sql.cast(self.own("x::INT", node.this), node.to)
+            case exp.Sum() if self._is_flag(node.this):
+                return over_same_rows(node, partial(self.own, "x::INT"))
+            case _ if self._needs_doubles(node):
+                as_double = "x::INT::DOUBLE PRECISION" if self._is_flag(node.this) else "x::DOUBLE PRECISION"
+                return over_same_rows(node, partial(self.own, as_double))
             case exp.Anonymous() if node.name.lower() in self.templates and not sql.is_native(node, self.dialect):
                 return self.own(self.templates[node.name.lower()], *node.expressions)
             case _ if node.key in self.templates:
@@ -59,6 +93,14 @@ class StrictRewriter(Rewriter):
             case exp.Literal() if "\0" in node.name:
                 raise UnsupportedError("its text cannot hold the character NUL")
         return node
+
+    def _part(self, name: str, moment: exp.Expr) -> exp.Expr:
+        """Return a part of a date or a time, by one of `DATE_PARTS` or by the name that EXTRACT was given."""
+        raise UnsupportedError(f'the part "{name}" of a date has no translation')
+
+    def _needs_doubles(self, node: exp.Expr) -> bool:
+        """Say whether the node is an aggregate whose result would be rounded unless its values are doubles."""
+        return isinstance(node, exp.Avg)
 
     def _is_flag(self, value: object) -> bool:
         return isinstance(value, exp.Expr) and (

@@ -1,7 +1,7 @@
 """Converts values between Arrow and the forms in which warehouses take and give them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Context, Decimal
 from itertools import pairwise
 from typing import Any
@@ -17,13 +17,15 @@ ZONED = pa.timestamp("us", "UTC")
 DEFAULT_SCALE = 18
 _SPECIAL = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _DIGITS = Context(prec=MAX_DIGITS)
+# Takes a column's description and its values, and returns them as Arrow with the metadata of their field.
+ColumnReader = Callable[[Any, list[Any]], tuple[pa.Array, Mapping[bytes, bytes] | None]]
 
 
-def fetched(cursor: Any, *, large: bool) -> Iterator[Sequence[Any]]:
-    """Yield the rows of a DB-API cursor, in parts if they are `large`. There is always one part at least."""
-    yield cursor.fetchmany(FETCHED_ROWS) if large else cursor.fetchall()
+def fetched(cursor: Any, read: ColumnReader, *, large: bool) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of a DB-API cursor as Arrow, in parts if they are `large`. There is always one part at least."""
+    yield _to_batch(cursor.fetchmany(FETCHED_ROWS) if large else cursor.fetchall(), cursor.description or (), read)
     while large and (rows := cursor.fetchmany(FETCHED_ROWS)):
-        yield rows
+        yield _to_batch(rows, cursor.description, read)
 
 
 def numeric_type(precision: int | None, scale: int | None, values: Sequence[Decimal | None] = ()) -> pa.DataType:
@@ -46,6 +48,21 @@ def numeric_type(precision: int | None, scale: int | None, values: Sequence[Deci
 def from_python(values: Sequence[Any], type_: pa.DataType) -> pa.Array:
     """Return a driver's values as Arrow. Decimals are rounded to the type's scale, and any value can become text."""
     return pa.array([_fitted(value, type_) for value in values] if _needs_fitting(type_) else values, type_)
+
+
+def histograms(counts: Sequence[Sequence[tuple[Any, int]] | None]) -> pa.Array:
+    """Return lists of values with their counts as the maps that DuckDB's `histogram` gives."""
+    keys = pa.array([key for pairs in counts for key, _ in pairs or ()])
+    return pa.array([pairs or None for pairs in counts], pa.map_(keys.type if len(keys) else pa.string(), pa.int64()))
+
+
+def _to_batch(rows: Sequence[Any], columns: Sequence[Any], read: ColumnReader) -> pa.RecordBatch:
+    arrays, fields = [], []
+    for at, column in enumerate(columns):
+        array, metadata = read(column, [row[at] for row in rows])
+        arrays.append(array)
+        fields.append(pa.field(column.name, array.type, metadata=metadata))
+    return pa.record_batch(arrays, schema=pa.schema(fields))
 
 
 def _needs_fitting(type_: pa.DataType) -> bool:
