@@ -13,7 +13,7 @@ from dq_assets.model.names import TableName
 from dq_assets.model.queries.relation import Relation
 from dq_assets.project.workspace import LOCAL_CATALOG, existing_source
 from dq_assets.rules.rulebook import Rulebook
-from dq_assets.tables.base import Source
+from dq_assets.tables.base import Source, open_for_reading
 from dq_assets.tables.files.frames import open_frame
 from dq_assets.tables.files.opening import declared_schema, declared_types, open_data
 
@@ -63,7 +63,7 @@ class KnownColumns:
         if source is None:
             return None
         try:
-            version = source.open(table)
+            version = open_for_reading(source, table)
         except DqError as error:
             self.unreached.append(f"{table} in the lake: {error}")
             return None

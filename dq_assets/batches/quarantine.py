@@ -103,13 +103,13 @@ def write(
     else:
         own_values = {BATCH: sql.literal(batch_id), AT: sql.literal(session.now)}
         added = rows.project(with_own_columns(rows.schema), own_values)
-        change = Write(batch_id, added, _holding_both(base.schema, added.schema) if base else added.schema, removal)
+        change = Write(batch_id, added, holding_both(base.schema, added.schema) if base else added.schema, removal)
     return session.workspace.writer_of(session.table.quarantine_name).commit(
         session.table.quarantine_name, base, change, session.engine
     )
 
 
-def _holding_both(old: pa.Schema, new: pa.Schema) -> pa.Schema:
+def holding_both(old: pa.Schema, new: pa.Schema) -> pa.Schema:
     """Return a schema that loses no value of either schema: a column whose types disagree becomes text."""
     clashing = {c.column for c in drift(old, new) if c.kind == "retyped"}
     return pa.schema([field.with_type(pa.string()) if field.name in clashing else field for field in grown(old, new)])

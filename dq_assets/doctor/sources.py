@@ -8,12 +8,12 @@ from sqlglot import exp
 
 from dq_assets.doctor.probe import PartProbe, ProbeResult, not_tested, ok, problem, warning
 from dq_assets.engines import open_engine
+from dq_assets.model.columns.types import is_moment
 from dq_assets.model.errors import DataError, SourceBusyError, UnsupportedTableError
-from dq_assets.model.names import TableName
 from dq_assets.model.values import listing
 from dq_assets.project.workspace import LOCAL_CATALOG, Workspace, existing_source
 from dq_assets.rules.settings.project import Settings, SourceSettings
-from dq_assets.tables.base import Source, name_in_source
+from dq_assets.tables.base import Source
 from dq_assets.tables.sql.warehouse import WarehouseSource
 
 if TYPE_CHECKING:
@@ -56,27 +56,35 @@ def _source(workspace: Workspace, name: str) -> Iterator[ProbeResult]:
     if included and type_ in _IN_FILES:
         yield _read_a_row(source, included)
     if isinstance(source, WarehouseSource):
-        yield from _unlisted(workspace, name, source, tables)
+        yield from _project_tables(workspace, name, source, tables)
     if type_ in _WRITTEN:
         yield not_tested("writing to it, which publishing and dq export need")
 
 
-def _unlisted(workspace: Workspace, name: str, source: WarehouseSource, tables: list[str]) -> Iterator[ProbeResult]:
-    """Try the project's tables that a warehouse does not list, since it leaves out those that its role may not read."""
-    listed, rulebook = set(map(TableName, tables)), workspace.rulebook
-    for table in (one.name for one in rulebook if workspace.source_name(one.name) == name):
-        own = name_in_source(table, name)
-        full = own if "." in own else f"{source.default_namespace}.{own}"
-        if full != own and (twin := rulebook.find(f"{name}.{full}")):
-            yield warning(f"{table} is also watched as {twin.name}; use one name, or add {full} to exclude")
-        if TableName(full) in listed:
+def _project_tables(
+    workspace: Workspace, name: str, source: WarehouseSource, tables: list[str]
+) -> Iterator[ProbeResult]:
+    """Try the tables that have a `loaded_at`, and those left unlisted since the role may not read them."""
+    listed = {workspace.settings.key_of(f"{name}.{table}") for table in tables}
+    for table in (one for one in workspace.rulebook if workspace.source_name(one.name) == name):
+        is_listed = table.folded_name in listed
+        if is_listed and not table.loaded_at:
             continue
         try:
-            if version := source.open_unmeasured(table):
+            if (version := source.open_unmeasured(table.name)) and not is_listed:
                 with open_engine(workspace.settings.engine_of(name)) as engine:
                     engine.run(version.rows().select().limit(0))
         except DataError as error:
-            yield problem(f"{table} cannot be read: {error}")
+            yield problem(f"{table.name} cannot be read: {error}")
+            continue
+        if version and table.loaded_at:
+            try:
+                column = version.rows().column(table.loaded_at.column)
+            except DataError as error:
+                yield problem(f"loaded_at: {error}")
+                continue
+            if not is_moment(column.type):
+                yield warning(f'loaded_at of {table.name} is not used; name a date or timestamp, not "{column.name}"')
 
 
 def _leaving_no_folder(settings: Settings, name: str) -> Settings:

@@ -31,6 +31,7 @@ from dq_assets.project.workspace import Workspace
 from dq_assets.rules.discovery import DISCOVERED_FILE, describe, read_discovered, write_discovered
 from dq_assets.rules.remembered.descriptions import describing_files
 from dq_assets.tables.base import Source, open_for_reading
+from dq_assets.tables.sql.warehouse import WarehouseSource
 
 PATIENCE_MINUTES = 5
 # The listings that outlasted a poll, each with the time at which it began.
@@ -64,17 +65,22 @@ def register_tables(
     names: Sequence[str],
     progress: Callable[[str], None] = lambda name: None,
     now: datetime | None = None,
+    *,
+    just_polled: bool = False,
 ) -> None:
     """Record these tables in the store, which makes them part of the rulebook in every process.
 
-    Each pass starts here, so what the files say of all tables is saved too.
+    Each pass starts here, so what the files say of all tables is saved too. With `just_polled`, a warehouse is not
+    asked again about the tables that the poll scanned.
     """
     workspace.save_descriptions()
     found = []
     for name in names:
         progress(name)
         try:
-            if version := open_for_reading(workspace.source_of(name), name):
+            source = workspace.source_of(name)
+            scanned = source.last_polled.get(name) if just_polled and isinstance(source, WarehouseSource) else None
+            if version := scanned or open_for_reading(source, name):
                 known = workspace.discovered.get(TableName(name))
                 described = describe(name, version.properties, version.partitioning)
                 found.append(described.model_copy(update={"asset": known and known.asset}))

@@ -53,15 +53,17 @@ def watch(
     domains: Collection[str] | None = None,
     run_id: str | None = None,
     progress: Callable[[str], None] = lambda table: None,
+    for_reader: bool = False,
 ) -> PassResult:
     """Poll the sources and audit each table that is due. `run_id` names a Dagster run that shows the results."""
     move_old_files(workspace)
-    polled = poll(workspace, current_time(now), only=only, domains=domains, retry_at_once=True)
+    polled = poll(workspace, current_time(now), only=only, domains=domains, retry_at_once=True, for_reader=for_reader)
     register_tables(
         workspace,
         [due.name for due in polled.due if due.change_token and workspace.settings.includes(due.name)],
         progress,
         now,
+        just_polled=True,
     )
     wait = LOCK_SECONDS if only is not None and len(only) == 1 else BUSY_SECONDS
     with workspace.store.kept_open():
@@ -124,7 +126,7 @@ def watch_table(
 
     Raises DataError or SourceBusyError if its source cannot be asked.
     """
-    done = watch(workspace, now, only=[name], run_id=run_id)
+    done = watch(workspace, now, only=[name], run_id=run_id, for_reader=True)
     if done.faults:
         raise (SourceThrottledError if done.busy else DataError)("; ".join(done.faults.values()))
     return max(reversed(done.outcomes), key=lambda one: one.batch.state is BatchState.HELD, default=None)

@@ -18,6 +18,8 @@ from dq_assets.polling.discovery import list_tables_by
 from dq_assets.project.backoff import backoff_of, note_answer, note_refusal, wait_for_turn
 from dq_assets.project.workspace import Workspace
 from dq_assets.store.states import TableState
+from dq_assets.tables.base import Source
+from dq_assets.tables.sql.warehouse import WarehouseSource
 
 # A table whose audit ended its process is not taken up again at once, in case it was the cause.
 AFTER_CRASH = timedelta(minutes=2)
@@ -53,10 +55,12 @@ def poll(
     deadline: float | None = None,
     resume_at: str = "",
     retry_at_once: bool = False,
+    for_reader: bool = False,
 ) -> PollResult:
     """Return the tables that are due: the most important first, and last those whose audit a crash cut short.
 
-    `deadline` is a time of `time.monotonic`. A later poll can go on from the result's `resume_at`.
+    `deadline` is a time of `time.monotonic`. A later poll can go on from the result's `resume_at`. `for_reader`
+    says that the tables are about to be read, for which a warehouse looks harder.
     """
     rulebook, settings, found = workspace.rulebook, workspace.settings, PollResult()
     with workspace.store.read() as records:
@@ -84,7 +88,7 @@ def poll(
             names = {TableName(name): name for name in there} | known
             wanted = [names[key] for key in sorted(names, key=lambda key: (key < resume.get(source, ""), key))]
             wanted = [name for name in wanted if _is_ours(rulebook.tables.get(TableName(name)), domains)]
-            change_tokens = workspace.source(source).change_tokens(wanted, until) if wanted else {}
+            change_tokens = _change_tokens(workspace.source(source), wanted, until, for_reader) if wanted else {}
         except StoreError:
             raise
         except SourceThrottledError as error:
@@ -121,6 +125,12 @@ def poll(
         _note_sources(workspace, found, now)
     found.due.sort(key=lambda due: _urgency(rulebook.find(due.name), states.get(TableName(due.name))))
     return found
+
+
+def _change_tokens(source: Source, tables: list[str], deadline: float | None, for_reader: bool) -> dict[str, str]:
+    if isinstance(source, WarehouseSource):
+        return source.change_tokens(tables, deadline, for_reader=for_reader)
+    return source.change_tokens(tables, deadline)
 
 
 def _note_sources(workspace: Workspace, found: PollResult, now: datetime) -> None:

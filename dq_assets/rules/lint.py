@@ -81,7 +81,8 @@ def written_rules(table: TableSpec) -> list[Rule]:
 def option_columns(table: TableSpec) -> list[str]:
     """Return the columns that the table's own options name."""
     partition = [table.partition_by.column] if table.partition_by else []
-    return [*partition, *table.merge_key, *table.unmasked, *table.pii, *(table.segments or ())]
+    watermark = [table.loaded_at.column] if table.loaded_at else []
+    return [*partition, *watermark, *table.merge_key, *table.unmasked, *table.pii, *(table.segments or ())]
 
 
 def tables_read(table: TableSpec) -> list[tuple[str, Place]]:

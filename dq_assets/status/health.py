@@ -38,6 +38,8 @@ class TableStatus:
     # Why the last audit may no longer speak for the table, whatever else is wrong with it.
     doubt: str | None = None
     problems: Sequence[ProjectProblem] = ()
+    # If the last scan read only the table's recent rows: when the older ones were compared.
+    older_rows_compared_at: datetime | None = None
 
     @property
     def label(self) -> str:
@@ -64,6 +66,7 @@ class TableStatus:
             "last_batch": self.state.last_batch_id,
             "version": self.state.audited_version,
             "audited_at": self.state.audited_at.isoformat() if self.state.audited_at else None,
+            "older_rows_compared_at": self.older_rows_compared_at and self.older_rows_compared_at.isoformat(),
         }
 
 
@@ -108,6 +111,8 @@ def statuses(
     found, unwatched = [], _unwatched_sources(rulebook, records, now)
     of_files = (name for name, source in rulebook.settings.sources.items() if source.type == "files")
     unread = {table: why for name in of_files for table, why in records.source_values.unread(name).items()}
+    warehouses = (name for name, source in rulebook.settings.sources.items() if source.default_namespace)
+    compared = {table: at for name in warehouses for table, at in records.source_values.compared(name).items()}
     for table in [only] if only else rulebook:
         key = table.folded_name
         state = states.get(key) or TableState(key)
@@ -115,8 +120,10 @@ def statuses(
         doubt = unread.get(key) or _doubt(table, state, now) or source_doubt or None
         health, reasons = _health(rulebook, table, holds[key], findings[key], doubt)
         reasons += unstopped[key]
+        if (as_of := compared.get(key)) and health == "healthy":
+            reasons.append(f"older rows were last compared {as_of:%Y-%m-%d %H:%M} UTC")
         own = mistakes.get(table.name, ())
-        found.append(TableStatus(table, health, reasons, holds[key], state, stopped_by[key], doubt, own))
+        found.append(TableStatus(table, health, reasons, holds[key], state, stopped_by[key], doubt, own, as_of))
     return found
 
 

@@ -81,6 +81,8 @@ def trust(rulebook: Rulebook, records: Records, status: TableStatus, now: dateti
         caveats.append(f"{counted(len(warnings), 'minor check is', 'minor checks are')} failing.")
     if accepted := {one.rule_id for one in findings if one.decision == "accepted"}:
         caveats.append(f"Someone accepted the failure of {listing(sorted(accepted), 3)}.")
+    if as_of := status.older_rows_compared_at:
+        caveats.append(f"Only its recent rows have been compared since {as_of:%Y-%m-%d %H:%M} UTC.")
     if state.audited_from:
         caveats.append(f"Partitions before {state.audited_from} were never audited.")
     if all(rule.is_default for rule in table.rules) and not rulebook.problems_of(table.name):

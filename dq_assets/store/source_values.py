@@ -1,13 +1,14 @@
 """Keeps what sources remember from one run to the next, as text under keys of their own choosing."""
 
 from collections.abc import Collection
+from datetime import datetime
 
 import sqlalchemy as sa
 
 from dq_assets.model.records.backoff import BACKOFF_KEY, Backoff
 from dq_assets.store.queries import Queries, pages
 from dq_assets.store.schema import Name, metadata
-from dq_assets.tables.source_state import UNREAD_KEY
+from dq_assets.tables.source_state import COMPARED_KEY, UNREAD_KEY
 
 source_values = sa.Table(
     "source_values",
@@ -29,9 +30,16 @@ class SourceValues(Queries):
 
     def unread(self, source: str) -> dict[str, str]:
         """Return, by folded table name, why the source has yet to read some of a table's rows."""
-        is_unread = source_values.c.key.startswith(UNREAD_KEY)
-        rows = self._connection.execute(sa.select(source_values).where(source_values.c.source == source, is_unread))
-        return {row.key.removeprefix(UNREAD_KEY): row.value for row in rows}
+        return self._by_table(source, UNREAD_KEY)
+
+    def compared(self, source: str) -> dict[str, datetime]:
+        """Return, for each table whose last scan read only its recent rows, when the older ones were compared."""
+        return {table: datetime.fromisoformat(at) for table, at in self._by_table(source, COMPARED_KEY).items()}
+
+    def _by_table(self, source: str, prefix: str) -> dict[str, str]:
+        is_wanted = source_values.c.key.startswith(prefix)
+        rows = self._connection.execute(sa.select(source_values).where(source_values.c.source == source, is_wanted))
+        return {row.key.removeprefix(prefix): row.value for row in rows}
 
     def backoff(self, source: str) -> Backoff | None:
         kept = self.get(source, [BACKOFF_KEY]).get(BACKOFF_KEY)

@@ -7,6 +7,8 @@ from typing import NamedTuple, Protocol
 
 # Under this and a table's folded name, a source says why it has not read all the table's rows. Statuses show that.
 UNREAD_KEY = "unread "
+# Likewise, if the last scan read only recent rows: when the older ones were compared, in ISO format.
+COMPARED_KEY = "compared "
 
 
 class LastAudit(NamedTuple):

@@ -8,13 +8,11 @@ from sqlglot import exp
 
 from dq_assets.audit.auditor import not_judged
 from dq_assets.batches import quarantine
-from dq_assets.batches.conflicts import retried
 from dq_assets.batches.finding_rows import partitions_named
 from dq_assets.batches.recording import record_audit
 from dq_assets.checks import traits_of
 from dq_assets.model.errors import DataError
 from dq_assets.model.partition import WHOLE, Partition
-from dq_assets.model.queries.relation import Relation
 from dq_assets.model.queries.user_sql import batch_origin
 from dq_assets.model.records.batch import WATCH_PREFIX, Origin, Outcome
 from dq_assets.model.result import Report, Result, Status
@@ -27,6 +25,7 @@ from dq_assets.project.session import Session
 from dq_assets.store.states import TableState
 from dq_assets.store.store import Records
 from dq_assets.tables.base import Load, TableVersion
+from dq_assets.watch.copies import copy_bad_rows, replace_copies
 from dq_assets.watch.finding_review import review_findings
 from dq_assets.watch.new_rows import NewRows, find_new_rows, with_statistics_of_the_rest
 from dq_assets.watch.row_loss import save_contents
@@ -45,7 +44,7 @@ def audit_commits(session: Session, current: TableVersion, run_id: str | None = 
     reshaped = state.seen_schema is None or not state.seen_schema.equals(current.schema)
     if state.is_copying:  # an audit that was cut short may have left copies of rows that are gone by now
         with suppress(DataError):
-            _replace_copies(session, _next_batch_id(session, state), None)
+            replace_copies(session, _next_batch_id(session, state), None)
     is_current = state.checkpoint == current.checkpoint and state.column_ids == current.column_ids
     if is_current and not reshaped and not closed and not state.is_copying:
         return None
@@ -120,7 +119,8 @@ def _judge(
         results = [with_statistics_of_the_rest(session, current, *pair) for pair in pairs]
     if loss := new.removals and new.removals.loss:
         results = [loss.as_result(one) if traits_of(one.kind).judges_row_loss else one for one in results]
-    copied, results = _copy_to_quarantine(session, subject, results, batch_id)
+    are_all_new = state.checkpoint is not None and new.shrunk is None
+    copied, results = _copy_to_quarantine(session, current, subject, results, batch_id, are_all_new=are_all_new)
     if new.note:
         results = [replace(result, message=f"{result.message} ({new.note})") for result in results]
     batch = session.audit_batch(Origin.WATCH, current, new.partitions, run_id, count)
@@ -173,26 +173,23 @@ def applies(rule: Rule, subject: AuditSubject, count: int, changed: bool) -> boo
 
 
 def _copy_to_quarantine(
-    session: Session, subject: AuditSubject, results: list[Result], batch_id: str
+    session: Session,
+    current: TableVersion,
+    subject: AuditSubject,
+    results: list[Result],
+    batch_id: str,
+    *,
+    are_all_new: bool,
 ) -> tuple[int, list[Result]]:
     """Copy the rows that break a quarantine rule. Return their number, and the results with any error noted."""
     routed = quarantine.routed_rules(session.table, Origin.WATCH, results)
     if not routed:
         return 0, results
     try:
-        _, rows = quarantine.split(session, subject, routed)
-        with session.workspace.store.write() as records:
-            records.states.begin_copy(session.table.name, session.now)
-        _replace_copies(session, batch_id, rows)
-        return session.count(rows), results
+        return copy_bad_rows(session, current, subject, routed, batch_id, are_all_new=are_all_new), results
     except DataError as error:  # the rows are still in their table, so the results are recorded without the copy
         note, failed = f"; its rows were not copied to quarantine: {error}", {rule.id for rule in routed}
         return 0, [replace(one, message=one.message + note) if one.id in failed else one for one in results]
-
-
-def _replace_copies(session: Session, batch_id: str, rows: Relation | None) -> None:
-    name, earlier = session.table.quarantine_name, quarantine.rows_from(batch_id)
-    retried(name, lambda: quarantine.write(session, session.source.open(name), batch_id, rows, earlier))
 
 
 def _next_batch_id(session: Session, state: TableState) -> str:

@@ -14,6 +14,7 @@ import pytest
 import dq_assets
 from dq_assets.engines.postgres.adapter import PostgresAdapter
 from dq_assets.polling.poll import poll
+from dq_assets.rules.settings.project import SourceSettings
 from dq_assets.tables.sql import warehouse
 from tests.manual.pages import REPOSITORY, Page
 from tests.manual.test_walkthroughs import assert_shows
@@ -198,7 +199,7 @@ def test_a_sensor_follows_partitions_views_and_the_clock(on_postgres, database, 
 def test_a_table_that_is_named_without_its_schema_is_watched_once(on_postgres, database, scans):
     database.sql("CREATE TABLE orders AS SELECT 1 AS amount")
     project = on_postgres(RULES.replace(T, "orders"))
-    assert (len(project.watch()), [table.name for table in project.discover().tables]) == (1, ["orders"])
+    assert (len(project.watch()), [table.name for table in project.discover().tables]) == (1, ["public.orders"])
 
 
 def test_a_view_depends_on_a_table_under_the_name_that_its_rules_use(on_postgres, database, caplog):
@@ -207,19 +208,86 @@ def test_a_view_depends_on_a_table_under_the_name_that_its_rules_use(on_postgres
     assert "Blast radius: 1 table" in caplog.text
 
 
-def test_doctor_reports_a_lost_right_and_a_table_with_two_names(on_postgres, database, dq, write_rules):
+def test_doctor_reports_a_lost_right_and_a_misspelt_watermark(on_postgres, database, dq, write_rules):
     database.sql("CREATE TABLE shop.orders (amount int); CREATE TABLE plain (amount int)")
     project = on_postgres(RULES, "table: shop.unbuilt\nchecks: []")
     project.discover()
     assert dq("doctor")[0] == 0
-    write_rules(RULES.replace(T, "plain"))
+    write_rules(RULES.replace(T, "plain") + "loaded_at: amuont")
     database.sql("REVOKE SELECT ON shop.orders FROM reader")
     code, shown, _ = dq("doctor")
     shown = " ".join(shown.split())
-    assert (code, f"{T} cannot be read" in shown, "add public.plain to exclude" in shown) == (1, True, True), shown
-    on_postgres(exclude=["public.plain"]).watch()
-    assert "also watched" not in dq("doctor")[1]
-    assert project.status("plain") == "healthy"
+    assert (code, f"{T} cannot be read" in shown, "amuont" in shown) == (1, True, True), shown
+    code, *output = dq("lint")
+    assert (code, "amuont" in "".join(output)) == (1, True)
+
+
+@pytest.mark.parametrize(("first", "then"), [("public.orders", "orders"), ("orders", "public.orders")])
+def test_a_table_keeps_its_hold_under_either_name(on_postgres, database, tmp_path, first, then):
+    database.sql("CREATE TABLE orders AS SELECT -1 AS amount")
+    on_postgres().discover()
+    on_postgres(RULES.replace(T, first)).watch()
+    path = tmp_path / "rules" / f"{first}.yaml"
+    path.write_text(RULES.replace(T, then))
+    project = on_postgres()
+    assert (project.status(first), project.status(then), len(project.discover().tables)) == ("blocked", "blocked", 1)
+    with pytest.raises(dq_assets.BlockedError):
+        project.require_healthy(first)
+    database.sql("UPDATE orders SET amount = 1")
+    project.require_healthy(then)
+
+
+def test_a_store_with_both_names_keeps_their_holds_and_history(on_postgres, database, monkeypatch, tmp_path):
+    database.sql("CREATE TABLE orders AS SELECT -1 AS amount")
+    with monkeypatch.context() as patch:
+        patch.setattr(SourceSettings, "default_namespace", None)
+        earlier = on_postgres(RULES.replace(T, "orders").replace(", id: amount", ""))
+        earlier.watch()
+        batches = {one.id for name in ("orders", "public.orders") for one in earlier.batches(name)}
+        assert (earlier.status("orders"), earlier.status("public.orders")) == ("blocked", "healthy")
+    project = dq_assets.Project(tmp_path)
+    assert (project.status("public.orders"), {one.id for one in project.batches("orders")}) == ("blocked", batches)
+    project.watch()
+    assert project.status("orders") == "blocked"
+    database.sql("UPDATE orders SET amount = 1")
+    project.require_healthy("orders")
+
+
+def test_a_status_says_when_older_rows_were_compared_and_a_reader_has_them_compared(on_postgres, database, dq):
+    database.sql(ORDERS)
+    project = on_postgres(RULES + WATERMARK)
+    project.watch()
+    assert "older rows" not in dq("status")[1]
+    with database.as_owner(autocommit=True) as writer:
+        writer.execute("SET track_counts = off; UPDATE shop.orders SET amount = -1 WHERE day = '2025-02-01'")
+        project.watch()
+        assert "older rows were last compared" in " ".join(dq("status")[1].split())
+        with pytest.raises(dq_assets.BlockedError):
+            project.require_healthy(T)
+    assert "recent rows have been compared" not in dq("status", T)[1]
+
+
+def test_a_view_shows_a_row_with_an_old_watermark(on_postgres, database, scans):
+    database.sql(ORDERS + "CREATE VIEW shop.sales AS TABLE shop.orders")
+    project = on_postgres(RULES.replace(T, "shop.sales") + WATERMARK, exclude=[T])
+    project.watch()
+    database.sql(DAY)
+    settle(database)
+    project.watch()
+    assert scans.count("whole") == 1
+    database.sql("INSERT INTO shop.orders VALUES ('2025-02-01', '2025-02-01Z', -1)")
+    settle(database)
+    project.watch()
+    assert project.status("shop.sales") == "blocked"
+
+
+def test_a_bad_row_that_is_read_again_is_copied_once(on_postgres, database):
+    database.sql("CREATE TABLE shop.orders (day date, amount int, price numeric, tags text[])")
+    project = on_postgres(RULES.replace("min: 0", "min: 0, severity: quarantine") + BY_DAY)
+    for added, copies in [(-1, 1), (5, 1), (-1, 2), (6, 2), (-2, 3)]:
+        database.sql(f"INSERT INTO shop.orders VALUES ('2025-01-01', {added}, 1.5, '{{a}}')")
+        assert "not copied" not in amount(project).message
+        assert len(project.quarantined(T)) == copies
 
 
 def test_suggest_proposes_the_watermark(on_postgres, database, dq):

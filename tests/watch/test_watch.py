@@ -193,6 +193,20 @@ def test_a_crash_loses_no_commit_and_copies_no_row_twice(watched, write_rules, m
     assert (project.replay(T), seen(project, T)) == (None, [1, 2, 3])
 
 
+def test_a_rewritten_bad_row_is_copied_once_and_its_duplicate_too(watched, write_rules):
+    project, table = watched
+    write_rules(RULES.replace("min: 0", "min: 0, severity: quarantine"))
+    table.append(payments(DAY1, [3, 4], -1))
+    project.watch()
+    table.delete("id = 4")
+    project.watch()
+    assert sorted(values(project.quarantined(T))) == [3, 4]
+    table.delete("id = 1")
+    table.append(payments(DAY1, [3], -1))
+    project.watch()
+    assert sorted(values(project.quarantined(T))) == [3, 3, 4]
+
+
 def test_the_first_audit_is_bounded_and_says_so(make_project):
     project = make_project(RULES + "  - not_null: currency")
     days = [date(2026, 1, 1) + timedelta(days=number) for number in range(30)]

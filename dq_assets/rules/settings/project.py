@@ -4,6 +4,7 @@ import os
 import re
 from datetime import time, timedelta
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -59,6 +60,11 @@ def _adapter_fields(type_: object) -> dict[str, FieldInfo]:
         return dict(adapter_class(name).options_type.model_fields)
     except DqError as error:
         raise ValueError(str(error)) from None
+
+
+@cache
+def _default_namespace(type_: str) -> str:
+    return adapter_class(type_).default_namespace
 
 
 def _with_adapters(schema: dict[str, Any]) -> None:
@@ -157,8 +163,20 @@ class SourceSettings(Strict, json_schema_extra=_with_adapters):
         parts = table.lower().split(".")
         return self.type == "duckdb" and len(parts) == 3 and parts[0] == database.lstrip(".").partition(".")[0]
 
-    def shortest(self, table: str) -> str:
-        """Return a table's name in this source, without the parts that may be left out."""
+    @property
+    def default_namespace(self) -> str | None:
+        """The schema of a warehouse's table whose name has none."""
+        if self.type == "spark":
+            return "default"
+        return None if self.type in SOURCE_TYPES else _default_namespace(self.type)
+
+    def own_name(self, table: str) -> str:
+        """Return a table's one name in this source: with its schema in a warehouse, and at its shortest in DuckDB.
+
+        A pattern gets no schema, since it may stand for tables of several.
+        """
+        if not re.search(r"[.*?\[]", table) and (namespace := self.default_namespace):
+            return f"{namespace}.{table}"
         name = table.partition(".")[2] if self.is_database_of(table) else table
         return re.sub(r"(?i)^main\.(?=[^.]+$)", "", name) if self.type == "duckdb" else name
 
@@ -245,19 +263,22 @@ class Settings(Strict):
         first, _, rest = table.partition(".")
         for source in self.source_names:
             if rest and source.lower() == first.lower():
-                return source, self._shortest(source, rest)
+                return source, self._own_name(source, rest)
         owners = (source for source, configured in self.sources.items() if configured.is_database_of(table))
         source = next(owners, self.default_source)
-        return source, self._shortest(source, table)
+        return source, self._own_name(source, table)
 
-    def _shortest(self, source: str, table: str) -> str:
-        return self.sources[source].shortest(table) if source in self.sources else table
+    def _own_name(self, source: str, table: str) -> str:
+        return self.sources[source].own_name(table) if source in self.sources else table
 
     def spellings(self, table: str, *, in_project: bool = False) -> tuple[str, ...]:
         """Return the names by which a pattern can match a table. With `in_project`, other sources must be named."""
         source, name = self.locate(table)
         in_main = "." not in name and source in self.sources and self.sources[source].type == "duckdb"
         names = (name, f"main.{name}") if in_main else (name,)
+        namespace, _, bare = name.rpartition(".")
+        if source in self.sources and namespace.lower() == self.sources[source].default_namespace:
+            names = (name, bare)
         implied = names if not in_project or self.canonical(table) == name else ()
         return (*implied, *(f"{source}.{one}" for one in names))
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from dq_assets.model.names import TableName
-from dq_assets.tables.source_state import SourceState, StateTransaction
+from dq_assets.tables.source_state import COMPARED_KEY, SourceState, StateTransaction
 from dq_assets.tables.sql.content import CatalogEntry, Content
 from dq_assets.tables.sql.staleness import Readings
 
@@ -140,6 +140,10 @@ class Observations:
         if values.get([key]).get(key) != text:
             values.put(key, text)
         values.put(_observation_key(name), observation.model_dump_json())
+        if content.older_rows_read:
+            values.put(COMPARED_KEY + TableName(scan.table), content.older_rows_read.isoformat())
+        elif was_partial:
+            values.remove(COMPARED_KEY + TableName(scan.table))
         for old in versions[KEPT_VERSIONS:]:
             values.remove(_content_key(name, old))
         return observation

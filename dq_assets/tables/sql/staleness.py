@@ -19,6 +19,8 @@ class Reading(BaseModel, frozen=True):
     counters: TableCounters | None = None
     # How many rows the table had after the scan.
     rows: int = 0
+    # Whether a poll read only the recent rows, and found them unchanged.
+    found_nothing: bool = False
 
 
 class Readings(BaseModel, frozen=True):
@@ -34,9 +36,12 @@ class Readings(BaseModel, frozen=True):
 
     @property
     def misses_rows(self) -> bool:
-        """Whether more rows were inserted than scans have found, as when their watermark was too old."""
+        """Whether more rows were inserted than scans have found, as when their watermark was too old.
+
+        For a view, the inserts are those into the tables that it reads.
+        """
         now, then = self.last.counters, self.whole.counters
-        if now is None or then is None or now.is_view:
+        if now is None or then is None:
             return False
         return not 0 <= now.inserted - then.inserted <= self.last.rows - self.whole.rows
 

@@ -30,6 +30,8 @@ from dq_assets.tables.sql.window import SMALL_TABLE_ROWS, Measurer
 
 # Where nothing shows that a table is unchanged, its audit uses the poll's scan if that is no older than this.
 REUSE_SECONDS = 300
+# For a reader, a table with fewer rows is compared whole rather than left to counters that may lag.
+QUICK_SCAN_ROWS = 1_000_000
 
 
 class WarehouseSource(ScannedSource):
@@ -42,6 +44,8 @@ class WarehouseSource(ScannedSource):
         self._quarantine = QuarantineLake(replace(request, engine=EngineChoice(limits=self._choice.limits)), self.type_)
         # When the last poll scanned each table, by `time.monotonic`.
         self._polled: dict[str, float] = {}
+        # The tables as that poll found them.
+        self.last_polled: dict[str, WarehouseVersion] = {}
 
     def has_side_lake(self) -> bool:
         return self._quarantine.exists()
@@ -51,17 +55,14 @@ class WarehouseSource(ScannedSource):
 
     def table_names(self) -> list[str]:
         with closing(WarehouseEngine(self._choice, UTC)) as engine:
-            return [self._spelled(one.name) for one in engine.adapter.tables(engine.run_native)]
+            return [one.name for one in engine.adapter.tables(engine.run_native)]
 
-    def _spelled(self, name: str) -> str:
-        """Return a table's name without the default namespace if a rule file has it so, or it would count as two."""
-        namespace, _, table = name.rpartition(".")
-        is_default = TableName(namespace) == TableName(self.default_namespace)
-        return table if is_default and self._spec_of(f"{self._name}.{table}") else name
-
-    def change_tokens(self, tables: Sequence[str], deadline: float | None = None) -> dict[str, str]:
+    def change_tokens(
+        self, tables: Sequence[str], deadline: float | None = None, *, for_reader: bool = False
+    ) -> dict[str, str]:
+        """Return the tokens as any source does. `for_reader` says that the tables are about to be read."""
         ours = {table: self._quarantine.change_token(table) for table in tables if is_quarantine(table)}
-        return ours | self._poll([table for table in tables if table not in ours], deadline)
+        return ours | self._poll([table for table in tables if table not in ours], deadline, for_reader)
 
     def open(self, table: str, version: str | None = None) -> TableVersion | None:
         return self._quarantine.open(table, version) if is_quarantine(table) else super().open(table, version)
@@ -72,11 +73,11 @@ class WarehouseSource(ScannedSource):
         with closing(WarehouseEngine(self._choice, UTC)) as engine:
             return self._unmeasured(table, engine)
 
-    def _poll(self, tables: Sequence[str], deadline: float | None) -> dict[str, str]:
+    def _poll(self, tables: Sequence[str], deadline: float | None, for_reader: bool) -> dict[str, str]:
         """Return the tables' change tokens, and scan as much of each as the catalog leaves in doubt."""
         options, period, at = self._adapter.options, self._validity_token(), current_time(None)
         commits, counters, may_lag = self._read_catalog()
-        self._polled = {}
+        self._polled, self.last_polled = {}, {}
         seen = self._observations.of_each(map(self._own_name, tables))
         listed = {table: self._listed_name(table) for table in tables}
         now = {
@@ -106,7 +107,14 @@ class WarehouseSource(ScannedSource):
                 began = time.monotonic()
                 found[table] = self._scan_for_poll(table, need, reading, period)
                 budget -= time.monotonic() - began if need is Need.ALL_ROWS else 0
+            if for_reader and reading.counters and not situation.counters_tell and self._may_hide_change(table):
+                found[table] = self._scan_for_poll(table, Need.ALL_ROWS, reading, period)
         return found
+
+    def _may_hide_change(self, table: str) -> bool:
+        """Say whether a commit that the recent rows did not show may lie in older ones, which are quick to scan."""
+        known = self._observations.of(self._own_name(table)).readings
+        return bool(known and known.last.found_nothing and known.last.rows < QUICK_SCAN_ROWS)
 
     def _listed_name(self, table: str) -> TableName:
         entry = self._entry(table)
@@ -142,14 +150,14 @@ class WarehouseSource(ScannedSource):
 
     def _scan_for_poll(self, table: str, need: Need, reading: Reading, period: str) -> str:
         try:
-            if self._scan_as_needed(table, need, reading, period) is None:
+            if (scanned := self._scan_as_needed(table, need, reading, period)) is None:
                 return ""
         except UnreachableError:
             raise
         except DataError:  # its audit will say why
             self._note_unread(table, period, "unreadable")
             return "unreadable"
-        self._polled[table] = time.monotonic()
+        self._polled[table], self.last_polled[table] = time.monotonic(), scanned
         return self._observations.of(self._own_name(table)).change_token
 
     def _current(self, table: str) -> WarehouseVersion | None:
@@ -172,12 +180,12 @@ class WarehouseSource(ScannedSource):
                 content = measurer.measure(before.model_copy(update={"older_rows_read": known.whole.at}))
             else:
                 content = measurer.measure()
-            readings = _after_scan(known, reading, content, now)
+            readings = _after_scan(known, reading, content, now, before)
             # If recent rows have gone, older ones may have too, as in a wipe.
             has_shrunk = before is not None and content.total.rows < before.total.rows
             if content.older_rows_read and (has_shrunk or (reading and readings.misses_rows)):
                 content = measurer.measure()
-                readings = _after_scan(known, reading, content, now)
+                readings = _after_scan(known, reading, content, now, before)
         self._observations.note([Scan(table, content, period, datetime.now(UTC), readings=readings)])
         return replace(shape, content=content)
 
@@ -196,7 +204,6 @@ class WarehouseSource(ScannedSource):
         schema = pa.schema([field.with_type(readable_type(field.type)) for field in columns])
         entry = self._entry(table).model_copy(update={"comment": listed.comment, "is_view": listed.is_view})
         shape = Content.unmeasured(entry, schema)
-        listed = replace(listed, reads=list(map(self._spelled, listed.reads)))
         return WarehouseVersion(table, shape, self._observations, self._name, listed, self._choice, self._adapter)
 
 
@@ -205,10 +212,14 @@ def _is_small(known: Readings | None) -> bool:
     return bool(known and known.last.counters and not known.is_view and known.last.rows < SMALL_TABLE_ROWS)
 
 
-def _after_scan(known: Readings | None, reading: Reading | None, content: Content, now: datetime) -> Readings:
+def _after_scan(
+    known: Readings | None, reading: Reading | None, content: Content, now: datetime, before: Content | None
+) -> Readings:
     """Return a table's readings after a scan. One outside a poll keeps the counters, which it has seen at least."""
     last = reading or Reading(at=now, counters=known.last.counters if known else None)
-    last = last.model_copy(update={"rows": content.total.rows})
+    is_same = bool(content.older_rows_read and before and before.version == content.version)
+    found_nothing = is_same and bool(reading or (known and known.last.found_nothing))
+    last = last.model_copy(update={"rows": content.total.rows, "found_nothing": found_nothing})
     whole = known.whole if known and content.older_rows_read else last
     return Readings(last=last, whole=whole, is_view=content.entry.is_view)
 
