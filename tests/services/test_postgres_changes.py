@@ -290,6 +290,14 @@ def test_a_bad_row_that_is_read_again_is_copied_once(on_postgres, database):
         assert len(project.quarantined(T)) == copies
 
 
+def test_a_first_pass_does_not_look_up_each_table(on_postgres, database, monkeypatch):
+    database.sql(";".join(f"CREATE TABLE shop.t{number} AS SELECT 1 AS a" for number in range(10)))
+    project, asked, real = on_postgres(), [], PostgresAdapter.tables
+    monkeypatch.setattr(PostgresAdapter, "tables", lambda *arguments: asked.append(1) or real(*arguments))
+    assert len(project.watch()) == 10
+    assert len(asked) < 20  # an audit looks its table up again only if the server has committed meanwhile
+
+
 def test_suggest_proposes_the_watermark(on_postgres, database, dq):
     database.sql("CREATE TABLE shop.orders AS SELECT now() AS created_at, now() AS loaded_at, 1 AS amount")
     on_postgres()

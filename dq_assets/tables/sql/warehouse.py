@@ -32,6 +32,8 @@ from dq_assets.tables.sql.window import SMALL_TABLE_ROWS, Measurer
 REUSE_SECONDS = 300
 # For a reader, a table with fewer rows is compared whole rather than left to counters that may lag.
 QUICK_SCAN_ROWS = 1_000_000
+# A poll that has scanned this many tables lists the whole source once, instead of looking up each further table.
+SCANS_BEFORE_LISTING = 5
 
 
 class WarehouseSource(ScannedSource):
@@ -46,6 +48,9 @@ class WarehouseSource(ScannedSource):
         self._polled: dict[str, float] = {}
         # The tables as that poll found them.
         self.last_polled: dict[str, WarehouseVersion] = {}
+        # The source's change token at that poll, and its listing if it made one.
+        self._polled_commits = ""
+        self._listing: dict[TableName, list[ListedTable]] | None = None
 
     def has_side_lake(self) -> bool:
         return self._quarantine.exists()
@@ -77,7 +82,7 @@ class WarehouseSource(ScannedSource):
         """Return the tables' change tokens, and scan as much of each as the catalog leaves in doubt."""
         options, period, at = self._adapter.options, self._validity_token(), current_time(None)
         commits, counters, may_lag = self._read_catalog()
-        self._polled, self.last_polled = {}, {}
+        self._polled, self.last_polled, self._polled_commits, self._listing = {}, {}, commits, None
         seen = self._observations.of_each(map(self._own_name, tables))
         listed = {table: self._listed_name(table) for table in tables}
         now = {
@@ -171,7 +176,11 @@ class WarehouseSource(ScannedSource):
         before = self._observations.content(self._own_name(table), seen.versions[0]) if known else None
         watermark = spec.loaded_at if spec and spec.loaded_at and not spec.is_pii(spec.loaded_at.column) else None
         with closing(WarehouseEngine(self._choice, layout.zone)) as engine:
-            if (shape := self._unmeasured(table, engine)) is None:
+            if not reading and known and before and (polled := self._as_polled(table, known, before, engine)):
+                return polled
+            if (
+                shape := self._unmeasured(table, engine, self._from_listing(table, engine) if reading else None)
+            ) is None:
                 return None
             measurer = Measurer(shape.content, shape.rows(), shape.hash_sum, layout, watermark, engine.run, now)
             if not reading and known and before and measurer.fits(before) and self._still_holds(table, known, engine):
@@ -189,6 +198,25 @@ class WarehouseSource(ScannedSource):
         self._observations.note([Scan(table, content, period, datetime.now(UTC), readings=readings)])
         return replace(shape, content=content)
 
+    def _as_polled(
+        self, table: str, known: Readings, before: Content, engine: WarehouseEngine
+    ) -> WarehouseVersion | None:
+        """Return the table as the last poll found it, if nothing at all has committed since."""
+        polled = self.last_polled.get(table)
+        if not (polled and polled.content.version == before.version and before.layout == self._layout(table).key):
+            return None
+        is_same_moment = self._polled_commits and known.last.commits == self._polled_commits and known.needs_commit
+        return replace(polled, content=before) if is_same_moment and self._still_holds(table, known, engine) else None
+
+    def _from_listing(self, table: str, engine: WarehouseEngine) -> ListedTable | None:
+        """Return the table from the poll's listing, or None if it must be looked up."""
+        if self._listing is None and len(self._polled) >= SCANS_BEFORE_LISTING:
+            self._listing = {}
+            for one in engine.adapter.tables(engine.run_native):
+                self._listing.setdefault(TableName(one.name), []).append(one)
+        found = (self._listing or {}).get(self._listed_name(table), [])
+        return found[0] if len(found) == 1 else None
+
     def _still_holds(self, table: str, known: Readings, engine: WarehouseEngine) -> bool:
         """Say whether the last scan can stand for the table as this engine sees it."""
         if known.last.commits and known.needs_commit:
@@ -196,8 +224,10 @@ class WarehouseSource(ScannedSource):
         is_recent = table in self._polled and time.monotonic() - self._polled[table] < REUSE_SECONDS
         return is_recent and not engine.capabilities.snapshot
 
-    def _unmeasured(self, table: str, engine: WarehouseEngine) -> WarehouseVersion | None:
-        if (listed := _find(engine, self._listed_name(table))) is None:
+    def _unmeasured(
+        self, table: str, engine: WarehouseEngine, listed: ListedTable | None = None
+    ) -> WarehouseVersion | None:
+        if (listed := listed or _find(engine, self._listed_name(table))) is None:
             return None
         columns = engine.adapter.columns(engine.run_native, listed)
         _require_distinct(table, columns.names, "columns", "rename one, or watch a view that does")
