@@ -42,7 +42,7 @@ from dq_assets.project.session import open_session
 from dq_assets.project.workspace import Workspace
 from dq_assets.replay.corrections import Correction
 from dq_assets.replay.replay import replay
-from dq_assets.status.queries import reasons_not_to_read, table_health
+from dq_assets.status.queries import project_status, reasons_not_to_read, table_health
 from dq_assets.store.databases.dry_run import without_migrating
 from dq_assets.why.diagnosing import why
 from dq_assets.why.diagnosis import Diagnosis
@@ -263,6 +263,10 @@ class Project:
     def status(self, table: str) -> Health:
         """Return the table's health: `healthy`, `suspect`, `blocked` or `unknown`."""
         return table_health(self.workspace, table)
+
+    def status_details(self, table: str) -> dict[str, Any]:
+        """Return the table's status with its reasons and times, as `dq status --format json` gives it."""
+        return project_status(self.workspace, table).tables[0].to_dict()
 
     def require_healthy(self, table: str, partition: date | str | None = None) -> None:
         """Raise BlockedError while the table, or just this partition of it, is blocked."""

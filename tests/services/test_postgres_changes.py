@@ -262,6 +262,7 @@ def test_a_status_says_when_older_rows_were_compared_and_a_reader_has_them_compa
         writer.execute("SET track_counts = off; UPDATE shop.orders SET amount = -1 WHERE day = '2025-02-01'")
         project.watch()
         assert "older rows were last compared" in " ".join(dq("status")[1].split())
+        assert project.status_details(T)["older_rows_compared_at"] < datetime.now(UTC).isoformat()
         with pytest.raises(dq_assets.BlockedError):
             project.require_healthy(T)
     assert "recent rows have been compared" not in dq("status", T)[1]
