@@ -113,7 +113,7 @@ class Planner:
                     self._shortcuts[measure] = found
                     self._explain_shortcut(found.how, measure)
         if (found := self._shortcuts.get(measure)) is None:
-            # Only in a WHERE can the lookup become an anti-join, which parallel workers and the parent's index serve.
+            # Only in a WHERE can the lookup become an anti-join, which parallel workers can share.
             in_where = isinstance(measure.claim, ContainedKey) and self._is_row_store(measure.rows)
             return Count(measure.rows.filter(measure.predicate)) if in_where else measure
         lookup = exp.false() if found.repeating_rows else found.lookup

@@ -167,3 +167,16 @@ def test_key_rules_count_what_a_plain_model_counts(database, tmp_path, monkeypat
     report = list(dq_assets.check(tmp_path / "t.yaml", engine="postgres"))
     assert [one.failing_rows for one in report] == wanted
     assert len(report[-1].sample) == 5
+
+
+def test_references_reads_the_parent_once_for_rows_that_are_newer_than_the_statistics(database, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = {"type": "postgres", "url": database.url, "timeout": "5s"}
+    (tmp_path / "dq.yaml").write_text(json.dumps({"sources": {"db": source}}))
+    database.sql("""CREATE TABLE parent AS SELECT generate_series(1, 50000) AS id;
+        CREATE TABLE loads WITH (autovacuum_enabled = off) AS SELECT id, 1 AS day FROM parent; ANALYZE loads, parent;
+        INSERT INTO loads SELECT generate_series(40001, 60000), 2;
+        CREATE VIEW t AS SELECT id FROM loads WHERE day = 2; GRANT SELECT ON t, parent TO reader""")
+    (tmp_path / "t.yaml").write_text("table: t\nchecks:\n  - references: {column: id, table: parent, to: id}")
+    (result,) = dq_assets.check(tmp_path / "t.yaml", engine="postgres")
+    assert (result.status, result.failing_rows) == ("fail", 10_000)

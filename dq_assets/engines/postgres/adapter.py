@@ -22,6 +22,7 @@ from dq_assets.model import sql
 from dq_assets.model.columns.types import sql_type
 from dq_assets.model.errors import EngineError
 from dq_assets.model.limits import POSTGRES_LIMITS
+from dq_assets.model.queries.keys import LOOKUP
 from dq_assets.model.queries.relation import fresh_name
 from dq_assets.model.values import Duration, show_duration
 
@@ -39,6 +40,9 @@ _SETTINGS = {
 }
 # With the built-in 4 MB, the keys of a mid-sized table spill to disk. A value that someone chose is left alone.
 _MORE_MEMORY = "SELECT set_config(name, '64MB', true) FROM pg_settings WHERE name = 'work_mem' AND source = 'default'"
+# Marks a statement that looks keys up. The planner takes rows that are newer than its statistics for a single row, and
+# in a nested loop would scan the other table again for each of them.
+_NO_LOOPS = "/* no nested loops */ "
 _TABLES = """
     SELECT n.nspname::text, c.relname::text, c.relkind IN ('v', 'm'), obj_description(c.oid, 'pg_class'),
         ARRAY(SELECT a.attname::text FROM pg_constraint k, unnest(k.conkey) WITH ORDINALITY u(at, place), pg_attribute a
@@ -115,7 +119,11 @@ class PostgresAdapter(SessionAdapter["psycopg.Connection[Any]"]):
             connection.execute("SELECT set_config('TimeZone', %s, true)", [str(zone)])
         # A named cursor keeps the rows on the server, but rules out parallel workers.
         with connection.cursor(fresh_name(), binary=True) if large else connection.cursor(binary=True) as cursor:
+            if avoids_loops := statement.startswith(_NO_LOOPS):
+                connection.execute("SET LOCAL enable_nestloop TO off")
             cursor.execute(f"/* dq-assets */ {statement}".encode())
+            if avoids_loops:
+                connection.execute("SET LOCAL enable_nestloop TO DEFAULT")
             yield from fetched(cursor, partial(read_column, connection, fixed=large), large=large)
 
     def cancel(self) -> None:
@@ -145,7 +153,8 @@ class PostgresAdapter(SessionAdapter["psycopg.Connection[Any]"]):
         for named in inlined.find_all(exp.CTE):  # one that is read twice would be copied whole, and use no index
             if named.alias.startswith("_dq_"):
                 named.set("materialized", False)
-        return super().render(inlined)
+        looks_up = any(one.meta_get(LOOKUP) for one in inlined.find_all(exp.Exists))
+        return (_NO_LOOPS if looks_up else "") + super().render(inlined)
 
     def literal_rows(self, rows: Sequence[str], schema: pa.Schema) -> exp.Select:
         values = []
