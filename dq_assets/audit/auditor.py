@@ -18,6 +18,8 @@ from dq_assets.audit.planner import Planner
 from dq_assets.audit.results import to_result
 from dq_assets.audit.row_rules import RowRule
 from dq_assets.audit.segments.row_failures import with_segments
+from dq_assets.audit.selection.each_column import on_each_column
+from dq_assets.audit.selection.fitting import Fitted, fit, with_renames
 from dq_assets.audit.shortcuts.grouped_scans import measure_in_scopes
 from dq_assets.checks.monitors.monitor import Monitor
 from dq_assets.model.check import RowCheck, TableCheck, Verdict
@@ -38,6 +40,8 @@ class _Question:
 
 
 def row_rule(scope: Scope) -> RowRule:
+    if scope.rule.selected:
+        return on_each_column(scope)
     check = scope.rule.check
     assert isinstance(check, RowCheck)
     return RowRule(scope, check.test(scope))
@@ -45,7 +49,7 @@ def row_rule(scope: Scope) -> RowRule:
 
 def failing_rows(subject: AuditSubject, rule: Rule, planner: Planner) -> exp.Expr:
     """Return a predicate that is true for the new rows that break a row rule, each judged in its own partition."""
-    scopes = _with_undated(subject, planner).scopes(rule)
+    scopes = _with_undated(subject, planner).scopes(fit(rule, subject).runnable or rule)
     failing = [grouped_rows.in_failing_groups(row_rule(scope)).failing for scope in scopes]
     if all(one == failing[0] for one in failing):
         return failing[0]
@@ -59,6 +63,20 @@ def _with_undated(subject: AuditSubject, planner: Planner) -> AuditSubject:
 
 def audit(subject: AuditSubject, rules: Sequence[Rule], planner: Planner, *, show_values: bool = False) -> list[Result]:
     """Run the rules on the subject, and return one result for each rule, in their order."""
+    fitted = [fit(rule, subject) for rule in rules]
+    judged = iter(_run(subject, [one.runnable for one in fitted if one.runnable], planner, show_values))
+    results = [one.completed(next(judged)) if one.runnable else _without_columns(subject, one) for one in fitted]
+    return [with_renames(result, rule, subject) for result, rule in zip(results, rules, strict=True)]
+
+
+def _without_columns(subject: AuditSubject, fitted: Fitted) -> Result:
+    """Return the result of a rule that has no column to judge: an error if it should have, or else a skip."""
+    verdict = Verdict(Status.ERROR, fitted.error) if fitted.faults else Verdict(Status.SKIPPED, fitted.why_skipped)
+    result = to_result([(scope, verdict) for scope in subject.scopes(fitted.written)], show_values=True)
+    return replace(result, message=verdict.message, waits=False)
+
+
+def _run(subject: AuditSubject, rules: Sequence[Rule], planner: Planner, show_values: bool) -> list[Result]:
     damage = None
     if any(rule.rests_on_rows for rule in rules):
         try:

@@ -13,6 +13,7 @@ from dq_assets.audit.stateless import check_table
 from dq_assets.checks.rows.keys import Unique
 from dq_assets.engines.base import Engine
 from dq_assets.model.columns.literals import read_as
+from dq_assets.model.columns.selectors import is_pattern
 from dq_assets.model.columns.types import type_name
 from dq_assets.model.errors import DataError, Place
 from dq_assets.model.examples import Examples, Row, RowSet
@@ -104,7 +105,8 @@ def _own_rows(table: TableSpec, rule: Rule, examples: Examples, example: RowSet)
         return _arrow_table(example.rows, _column_types(example.rows, None), table.zone)
     for row in example.rows if rule.is_row_rule else ():
         # Otherwise a misspelt column would be NULL, and pass.
-        if absent := [name for name in rule.check.column_names() if name.lower() not in dict(row.cells)]:
+        named = (name for name in rule.check.column_names() if not (rule.has_pattern and is_pattern(name)))
+        if absent := [name for name in named if name.lower() not in dict(row.cells)]:
             raise DataError(f'a row has no "{absent[0]}"; give it a value, or null')
     every_row = [row for written in (*examples.passing, *examples.failing) for row in written.rows]
     return _arrow_table(example.rows, _column_types(every_row, declared_schema(table)), table.zone)

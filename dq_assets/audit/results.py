@@ -1,12 +1,13 @@
 """Turns verdicts into results that are safe to show."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
 from sqlglot import exp
 
-from dq_assets.model.check import Verdict
+from dq_assets.model.check import Verdict, failed_columns
 from dq_assets.model.privacy.masking import Json, is_measured, mask, to_json
 from dq_assets.model.privacy.pii import keeps_its_name, overlaps
 from dq_assets.model.queries.measure import SAMPLE_ROWS
@@ -97,6 +98,10 @@ def _summed(worst: Verdict, scope: Scope, verdicts: list[Verdict]) -> Verdict:
     if worst.failing_rows is None:
         return replace(worst, message=message)
     failing = sum(verdict.failing_rows or 0 for verdict in verdicts)
+    if scope.rule.selected and failing:
+        counts = sum((Counter(one.details.get("failing rows by column")) for one in verdicts), Counter[str]())
+        by_column = {"columns": failed_columns(verdicts), "failing rows by column": dict(counts)}
+        worst = replace(worst, details={**worst.details, **by_column})
     checked = None if worst.checked_rows is None else sum(verdict.checked_rows or 0 for verdict in verdicts)
     return replace(worst, message=message, observed=failing, failing_rows=failing, checked_rows=checked)
 

@@ -11,6 +11,7 @@ from sqlglot import exp
 from dq_assets.model import sql
 from dq_assets.model.check import RowTest, Verdict
 from dq_assets.model.columns.types import find_field
+from dq_assets.model.kind import Check
 from dq_assets.model.queries.measure import SAMPLE_ROWS, Count, Rows
 from dq_assets.model.result import Status
 from dq_assets.model.scope import Scope
@@ -25,13 +26,17 @@ class RowRule:
     among: exp.Expr | None = None
 
     @cached_property
-    def failing(self) -> exp.Expr:
-        """The predicate that is true for exactly the rows that break the rule."""
+    def broken(self) -> exp.Expr:
+        """The predicate for the rows that break the rule, before `where` and `by`."""
         judged, failing = self.test.judged, self.test.failing
         if self.scope.rule.nulls_fail and not sql.is_true(judged):
-            broken = sql.when(self.scope.where, sql.any_of(sql.negate(judged), failing))
-        else:
-            broken = sql.when(self.scope.where, sql.all_of(judged, failing))
+            return sql.any_of(sql.negate(judged), failing)
+        return sql.all_of(judged, failing)
+
+    @cached_property
+    def failing(self) -> exp.Expr:
+        """The predicate that is true for exactly the rows that break the rule."""
+        broken = sql.when(self.scope.where, self.broken)
         return broken if self.among is None else sql.all_of(broken, self.among)
 
     @cached_property
@@ -42,6 +47,11 @@ class RowRule:
     def checked(self) -> exp.Expr:
         """The predicate for the rows that the rule has an opinion on."""
         return sql.when(self.scope.where, exp.true() if self.scope.rule.nulls_fail else self.test.judged)
+
+    @property
+    def shares(self) -> list[tuple[str, str]]:
+        """The names of each pair of measures, of failing and of checked rows, that must meet `mostly`."""
+        return [("failing", "checked")]
 
     def measures(self) -> Mapping[str, Count]:
         rows, where = self.scope.unfiltered, self.scope.where
@@ -56,17 +66,19 @@ class RowRule:
 
     def verdict_on(self, values: Mapping[str, Any]) -> Verdict:
         """Return the verdict on these counts, without a query."""
+        verdict = self.verdict_on_counts(self.scope.rule.check, values["failing"], values["checked"])
+        return replace(verdict, details={name: values[f"part {name}"] for name in self.test.parts})
+
+    def verdict_on_counts(self, check: Check, failing: int, checked: int) -> Verdict:
         rule = self.scope.rule
-        failing, checked = values["failing"], values["checked"]
         passed = checked - failing >= Fraction(rule.mostly) * checked
         allowance = None if rule.mostly == 1 else f"{((1 - rule.mostly) * 100).normalize():f}%"
         return Verdict(
             Status.of(passed),
-            row_message(rule.check.expected(), failing, checked, allowance, passed=passed),
+            row_message(check.expected(), failing, checked, allowance, passed=passed),
             observed=failing,
             failing_rows=failing,
             checked_rows=checked,
-            details={name: values[f"part {name}"] for name in self.test.parts},
         )
 
     def sample(self) -> Rows:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from dq_assets.audit.stateless import check_table
 from dq_assets.authoring.known_columns import KnownColumns
 from dq_assets.authoring.rule_files import Selection, select_rules
+from dq_assets.authoring.selections import Selections
 from dq_assets.model.columns.types import find_field
 from dq_assets.model.errors import DataError, Place, RuleError
 from dq_assets.model.queries.relation import Relation
@@ -61,11 +62,13 @@ def lint(
         if selection.covers(table.place) or any(selection.covers(rule.place) for rule in table.rules):
             progress(table.name)
             found += (one for one in (*linter.tables(table), *linter.columns(table)) if selection.covers(one.place))
+    found += (one for one in linter.selections.unmatched() if selection.covers(one.place))
     return LintReport(sorted(set(found)), linter.not_checked())
 
 
 def _names_untyped(rule: Rule, rows: Relation) -> bool:
-    fields = (find_field(rows.schema, name) for name in rule.check.column_names())
+    selected = rule.columns_in(rows.schema) if rule.has_pattern else ()
+    fields = (find_field(rows.schema, name) for name in (*rule.check.column_names(), *selected))
     return any(field is not None and pa.types.is_null(field.type) for field in fields)
 
 
@@ -75,6 +78,7 @@ class _Linter:
         self.mentions = Mentions(selection.project)
         self._notes = [] if self._rulebook.tables else ["anything: no file describes a table"]
         self._without_columns: dict[str, None] = {}
+        self.selections = Selections()
         self._hints = files.TableHints(self._rulebook)
 
     def not_checked(self) -> list[str]:
@@ -113,14 +117,14 @@ class _Linter:
 
     def columns(self, table: TableSpec) -> Iterator[LintFinding]:
         rows = self._rows(table.name)
+        self.selections.note(table, rows.schema if rows else None)
         if rows is None:
             return
         yield from self._absent(rows, files.option_columns(table), table.place)
         runnable = []
         for rule in written_rules(table):
-            absent = list(
-                self._absent(rows, (*(rule.check.column_names() if rule.is_row_rule else ()), *rule.by), rule.place)
-            )
+            named = [name for name in rule.check.column_names() if rule.is_row_rule and name in rule.columns_needed]
+            absent = [] if rule.if_present else list(self._absent(rows, (*named, *rule.by), rule.place))
             yield from absent
             others = [self._rows(name) for name in rule.tables()]
             if not absent and all(other is not None for other in others) and not _names_untyped(rule, rows):

@@ -17,7 +17,6 @@ from dq_assets.model.errors import DataError
 from dq_assets.model.privacy.masking import mask
 from dq_assets.model.queries.measure import python_rows
 from dq_assets.model.queries.relation import Relation
-from dq_assets.model.result import Status
 from dq_assets.model.table import TableSpec
 from dq_assets.project.session import Session, open_session
 from dq_assets.project.workspace import Workspace
@@ -66,7 +65,7 @@ def _failing_rows(workspace: Workspace, table: TableSpec, batch_id: str) -> pa.T
     with workspace.store.read() as records:
         report = records.batches.report(batch_id)
     row_rules = {rule.id for rule in table.rules if rule.is_row_rule}
-    queries = {one.id: one.query for one in report if one.status is Status.FAIL and one.id in row_rules and one.query}
+    queries = {one.id: one.query for one in report if one.has_failed and one.id in row_rules and one.query}
     if not queries:
         raise DataError(f"no row rule failed on batch {batch_id}, so it has no bad rows; see dq show {batch_id}")
     broken: dict[tuple[str, int], list[str]] = {}

@@ -87,7 +87,8 @@ def judge_again(
 def _within_allowance(result: Result, rule: Rule, checked_then: int) -> Result:
     """Pass a result if the batch would have passed with all of these failing rows as its own."""
     allowed = (1 - Fraction(rule.mostly)) * min(checked_then, result.checked_rows or 0)
-    # The size that each group had in the batch is not known, so a rule with `by` gets no allowance.
-    if result.status is Status.FAIL and rule.is_row_rule and not rule.by and (result.failing_rows or 0) <= allowed:
+    # The size that each group or column had in the batch is not known, so `by` and patterns get no allowance.
+    has_allowance = rule.is_row_rule and not rule.by and not rule.has_pattern
+    if result.status is Status.FAIL and has_allowance and (result.failing_rows or 0) <= allowed:
         result = replace(result, status=Status.PASS, partitions=dict.fromkeys(result.partitions, Status.PASS))
     return replace(result, expected=rule.expected())

@@ -23,7 +23,7 @@ from dq_assets.model.privacy.masking import mask, to_json
 from dq_assets.model.queries.measure import python_rows
 from dq_assets.model.queries.relation import Relation
 from dq_assets.model.records.batch import WATCH_PREFIX, Batch, Origin
-from dq_assets.model.result import Result, Status
+from dq_assets.model.result import Result
 from dq_assets.model.scope import AuditSubject
 from dq_assets.model.table import Rule, TableSpec
 from dq_assets.project.session import Session, open_existing, open_session
@@ -41,7 +41,7 @@ def routed_rules(table: TableSpec, origin: Origin, results: Iterable[Result]) ->
     if origin is Origin.REPLAY:  # a row comes back only if it passes by itself, whatever `mostly` allows a batch
         broken = [result for result in results if result.failing_rows]
     else:
-        broken = [result for result in results if result.status is Status.FAIL and table.mode == "enforce"]
+        broken = [result for result in results if result.has_failed and table.mode == "enforce"]
     ids = {result.id for result in broken if origin.quarantines(result.severity)}
     rules = [rule for rule in table.rules if rule.id in ids]
     return [replace(rule, mostly=Decimal(1)) for rule in rules] if origin is Origin.REPLAY else rules

@@ -94,7 +94,7 @@ def decide(staged: Staged, find_loss: Callable[[Staged], DataLoss | None] = loss
     results |= {result.id: result for result in session.audit(subject, due, staged.base)}
     for rule in (rule for rule in on_kept_rows if rule.id not in results):
         results[rule.id] = not_judged(table, rule, Status.SKIPPED, "there are no new rows")
-    handled = {rule.id for rule in routed}
+    handled = {rule.id for rule in routed if results[rule.id].status is not Status.ERROR}
     if loss := find_loss(staged):
         reporting = [_blocking(result, loss) for result in results.values() if result.kind == loss.kind]
         objections.insert(0, reporting[0].message if reporting else loss.message)

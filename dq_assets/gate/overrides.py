@@ -8,7 +8,7 @@ from dq_assets.batches.batch_rows import find_batch
 from dq_assets.batches.recording import end_repaired_holds, override
 from dq_assets.batches.recovery import exclusive
 from dq_assets.model.clock import current_time
-from dq_assets.model.columns.schema_changes import Change, drift
+from dq_assets.model.columns.schema_changes import Change, drift_with_renames
 from dq_assets.model.columns.types import storable_schema
 from dq_assets.model.errors import DataError
 from dq_assets.model.partition import WHOLE
@@ -16,6 +16,7 @@ from dq_assets.model.records.batch import Batch, BatchState
 from dq_assets.model.table import TableSpec
 from dq_assets.project.workspace import Workspace
 from dq_assets.store.states import TableState
+from dq_assets.tables.base import TableVersion
 
 
 def still_held(workspace: Workspace, batch_id: str, action: str) -> Batch:
@@ -55,12 +56,11 @@ def accept_schema(workspace: Workspace, name: str, reason: str, who: str | None 
         opened = workspace.source_of(table.name).open(table.name)
         if opened is None:
             raise DataError(f"{table.name} has no schema yet, so there is nothing to accept")
-        current = opened.schema
         with workspace.store.write() as records:
             state = records.states.get(table.name)
             last = records.batches.of(table.name, BatchState.PUBLISHED, limit=1)
             offers = sorted(records.batches.of(table.name, BatchState.HELD) + last, key=lambda batch: -batch.number)
-            batch_id, new, changes = _first_break(table, state, current, offers)
+            batch_id, new, changes = _first_break(table, state, opened, offers)
             records.overrides.add(override(table, "accept-schema", batch_id, reason, who, now))
             # The table itself changes with the next batch that is published.
             pending = [change.column for change in changes] if batch_id else None
@@ -71,11 +71,12 @@ def accept_schema(workspace: Workspace, name: str, reason: str, who: str | None 
 
 
 def _first_break(
-    table: TableSpec, state: TableState, current: pa.Schema, offers: list[Batch]
+    table: TableSpec, state: TableState, opened: TableVersion, offers: list[Batch]
 ) -> tuple[str | None, pa.Schema, list[Change]]:
     """Return the batch that breaks the schema (None for the table itself), with its schema and its changes."""
+    current = opened.schema
     steps = [(None, state.accepted_schema, current)] if state.accepted_schema and not state.accepted_breaks else []
     for batch_id, old, new in (*steps, *((one.id, current, one.schema) for one in offers if not one.in_place)):
-        if changes := [change for change in drift(old, new) if change.breaks]:
+        if changes := [change for change in drift_with_renames(old, new, opened.renamed_columns) if change.breaks]:
             return batch_id, new, changes
     raise DataError(f"neither {table.name} nor a batch for it breaks its schema, so there is nothing to accept")

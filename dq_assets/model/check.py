@@ -1,7 +1,7 @@
 """The two families of check, for rows and for tables. A check asks for measures and judges them, but runs no query."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, Literal
@@ -57,6 +57,11 @@ class Verdict:
     waits: bool = False
     # For a row rule over several partitions: the keys of those that hold its failing rows.
     failing_partitions: tuple[str, ...] | None = None
+
+
+def failed_columns(verdicts: Iterable[Verdict]) -> list[str]:
+    """Return the columns in which a rule with a pattern failed, in any of these verdicts."""
+    return list(dict.fromkeys(name for verdict in verdicts for name in verdict.details.get("columns", ())))
 
 
 class RowCheck(Check):

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
+from dq_assets.model.columns.selectors import is_pattern
 from dq_assets.model.fingerprint import fingerprint
 from dq_assets.model.queries.user_sql import UserSql
 from dq_assets.model.records.incident import Symptom
@@ -42,6 +43,10 @@ class Check(Strict, ABC):
     is_promise: ClassVar[bool] = False
     # Whether the columns that it names declare the table's schema.
     declares_columns: ClassVar[bool] = False
+    # Whether its column may be a pattern, so that it judges each column that matches.
+    takes_pattern: ClassVar[bool] = False
+    # Whether it judges each of its `columns` by itself, and not all as one key.
+    lists_columns: ClassVar[bool] = False
     # Whether it groups rows by day, and so reads the column of `Scope.dated_by`.
     groups_by_day: ClassVar[bool] = False
     # Whether it passes or fails each row by itself.
@@ -70,6 +75,15 @@ class Check(Strict, ABC):
         """Return the columns that the options name, outside SQL."""
         one = getattr(self, "column", None)
         return (one,) if one else tuple(getattr(self, "columns", None) or ())
+
+    def has_pattern(self) -> bool:
+        """Return whether it names its columns by a pattern. In a key of several columns, `*` is part of a name."""
+        names = self.column_names() if self.takes_pattern else ()
+        return (self.lists_columns or len(names) == 1) and any(map(is_pattern, names))
+
+    def on_columns(self, names: tuple[str, ...]) -> Self:
+        """Return the same check on other columns. It is for the kinds that take a pattern."""
+        return self.model_copy(update={"column": names[0]} if hasattr(self, "column") else {"columns": names})
 
     def user_sql(self) -> list[UserSql]:
         return [value for value in vars(self).values() if isinstance(value, UserSql)]

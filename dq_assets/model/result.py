@@ -61,6 +61,11 @@ class Result:
         return self.status.is_bad
 
     @property
+    def has_failed(self) -> bool:
+        """Whether the rule failed, if only in some columns while another ended in an error."""
+        return self.status is Status.FAIL or (self.status is Status.ERROR and bool(self.failing_rows))
+
+    @property
     def by_partition(self) -> Mapping[str, Status]:
         """The status in each partition. A result with no partitions has its one status under WHOLE."""
         return self.partitions or {WHOLE: self.status}

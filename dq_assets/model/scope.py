@@ -1,6 +1,6 @@
 """What an audit judges, and the part of it that one rule sees."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -47,6 +47,10 @@ class AuditSubject:
     fed_in_parts: bool = False
     accepted_schema: pa.Schema | None = None
     offered_schema: pa.Schema | None = None
+    # For rules that select columns: the columns that the rows should have, since nobody has accepted their loss.
+    expected_schema: pa.Schema | None = None
+    # Today's name of each renamed column, by its former name in lower case.
+    renamed_columns: Mapping[str, str] = field(default_factory=dict)
     # When rows were committed to the table, oldest first; None where there are no commits, as for a file.
     commit_times: Sequence[datetime] | None = None
     history: History | None = None
@@ -173,7 +177,9 @@ class Scope:
     def columns_read(self) -> tuple[str, ...]:
         """The columns that the rule reads outside SQL."""
         check = self.rule.check
-        return (self.dated_by.column,) if check.groups_by_day and self.dated_by else check.column_names()
+        if check.groups_by_day and self.dated_by:
+            return (self.dated_by.column,)
+        return self.rule.selected or check.column_names()
 
     @cached_property
     def _other_tables(self) -> list[Relation]:

@@ -11,6 +11,8 @@ from typing import Annotated, Literal
 import pyarrow as pa
 from pydantic import AfterValidator, ConfigDict, Field
 
+from dq_assets.model.columns.schema_changes import drift
+from dq_assets.model.columns.selectors import ColumnFilter, is_pattern
 from dq_assets.model.errors import DataError, Place
 from dq_assets.model.examples import Examples
 from dq_assets.model.fingerprint import fingerprint
@@ -108,6 +110,53 @@ class Rule:
     examples: Examples | None = None
     # The columns whose values divide the rows into groups, each of which is judged by itself.
     by: tuple[str, ...] = ()
+    column_filter: ColumnFilter = field(default_factory=ColumnFilter)
+    # Whether it applies only to a table that has its columns.
+    if_present: bool = False
+    # Set by an audit: the columns that its pattern stands for there.
+    selected: tuple[str, ...] = ()
+
+    @property
+    def has_pattern(self) -> bool:
+        return self.check.has_pattern()
+
+    @property
+    def selects_columns(self) -> bool:
+        """Whether the table's schema decides which columns it judges."""
+        return self.if_present or self.has_pattern
+
+    @property
+    def columns_needed(self) -> tuple[str, ...]:
+        """The columns that it names, as far as that is known without an engine. Patterns are left out."""
+        named = [name for name in self.check.column_names() if not (self.has_pattern and is_pattern(name))]
+        written = filter(None, (self.where, *(() if self.check.tables() else self.check.user_sql())))
+        return tuple(dict.fromkeys((*named, *self.by, *(name for one in written for name in one.columns_needed()))))
+
+    def columns_in(self, schema: pa.Schema) -> tuple[str, ...]:
+        """Return the columns that a rule which `selects_columns` judges in this schema. With none it does not apply."""
+        names = self.check.column_names() if self.has_pattern or self.check.lists_columns else ()
+        if self.if_present and not has_columns(schema, (one for one in self.columns_needed if one not in names)):
+            return ()
+        found: list[str] = []
+        for name in names:
+            if is_pattern(name) and (not has_columns(schema, [name]) or name.lower() in map(str.lower, schema.names)):
+                found += self.column_filter.matching(name, schema)
+            elif has_columns(schema, [name]):
+                found.append(name)
+        return tuple({name.lower(): name for name in found}.values()) if names else self.columns_needed
+
+    def columns_lost(self, before: pa.Schema, now: pa.Schema) -> list[str]:
+        """Return the columns whose drop, rename or new type takes them, or the whole rule, out of the selection."""
+        judged = self.columns_in(before) if self.selects_columns else ()
+        if not judged:
+            return []
+        if self.if_present:
+            needed = (name for name in self.columns_needed if has_columns(before, [name]))
+            if absent := [name for name in needed if not has_columns(now, [name])]:
+                return list(dict.fromkeys([*absent, *(name for name in judged if not has_columns(now, [name]))]))
+        kept = {name.lower() for name in self.columns_in(now)}
+        kept |= {change.column.lower() for change in drift(before, now) if not change.breaks}
+        return [name for name in judged if name.lower() not in kept]
 
     @property
     def is_row_rule(self) -> bool:
@@ -132,6 +181,9 @@ class Rule:
         code = [one.source_digest() for one in self.check.user_code()]
         where = self.where and self.where.normalized
         more = [*code, *([tuple(name.lower() for name in self.by)] if self.by else [])]
+        if self.if_present or self.column_filter:
+            excluded = tuple(sorted(map(str.lower, self.column_filter.excluded)))
+            more.append((str(self.if_present), *self.column_filter.families, "except", *excluded))
         return _digest(self.check.fingerprint, self.severity, where, self.mostly, self.nulls_fail, self.scope, *more)
 
     def tables(self) -> list[str]:
@@ -139,6 +191,8 @@ class Rule:
 
     def expected(self) -> str:
         text = self.check.expected()
+        if notes := [str(note) for note in (self.column_filter, "if present" * self.if_present) if note]:
+            text += f" ({', '.join(notes)})"
         if self.mostly != 1:
             text += f" on at least {(self.mostly * 100).normalize():f}% of rows"
         if self.by:
@@ -278,7 +332,8 @@ class TableSpec:
     @cached_property
     def key(self) -> tuple[str, ...]:
         """The columns that identify a row: by the merge key, the first `primary_key` or `unique`, or the catalog."""
-        keys = sorted((rule for rule in self.rules if rule.check.key_rank), key=lambda rule: rule.check.key_rank or 0)
+        keys = [rule for rule in self.rules if rule.check.key_rank and not rule.selects_columns]
+        keys.sort(key=lambda rule: rule.check.key_rank or 0)
         ruled = tuple(dict.fromkeys((*keys[0].check.column_names(), *keys[0].by))) if keys else ()
         return self.merge_key or ruled or self.catalog_key
 

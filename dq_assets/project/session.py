@@ -8,11 +8,14 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cache
 
+import pyarrow as pa
+
 from dq_assets.audit.auditor import audit
 from dq_assets.audit.planner import Planner
 from dq_assets.engines import open_engine
 from dq_assets.engines.base import Engine, EngineChoice
 from dq_assets.model.clock import current_time
+from dq_assets.model.columns.schema_changes import accepting
 from dq_assets.model.errors import DataError, EngineError
 from dq_assets.model.partition import WHOLE, Partition
 from dq_assets.model.queries.measure import Count
@@ -143,6 +146,13 @@ class Session:
         with self.workspace.store.read() as records:
             return records.profiles.secret() or b"", records.profiles.recent_loads(self.table.name, count)
 
+    def _expected_schema(self, subject: AuditSubject) -> pa.Schema | None:
+        """Return the schema that the write is measured against, with the columns whose loss nobody has accepted."""
+        with self.workspace.store.read() as records:
+            state = records.states.get(self.table.name)
+        accepted = None if state.accepted_breaks else state.accepted_schema
+        return accepting(accepted, subject.accepted_schema or accepted) if accepted else subject.accepted_schema
+
     def count(self, rows: Relation) -> int:
         return int(self.planner.value(Count(rows)))
 
@@ -154,6 +164,10 @@ class Session:
                 stored_rows=lambda partitions: base.rows(self.span(partitions)) if base else None,
                 recent_loads=self._recent_loads,
             )
+        if base and base.renamed_columns:
+            subject = replace(subject, renamed_columns=base.renamed_columns)
+        if base and any(rule.selects_columns for rule in rules):
+            subject = replace(subject, expected_schema=self._expected_schema(subject))
         results = audit(subject, rules, self.planner)
         own, read = {self.table.name: base.version} if base else {}, self.versions_read
         key_of = self.workspace.settings.key_of

@@ -10,6 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from dq_assets.checks.rows.keys import PrimaryKey
+from dq_assets.model.columns.selectors import ColumnFilter
 from dq_assets.model.errors import Problem
 from dq_assets.model.names import TableName
 from dq_assets.model.records.discovered import AssetFacts, Discovered
@@ -157,6 +158,8 @@ def _rule(draft: RuleDraft, table: TableSpec, switches: dict[str, str]) -> Rule:
         examples=options.examples,
         service_level=draft.service_level,
         by=draft.by,
+        column_filter=ColumnFilter(options.column_type, options.except_columns),
+        if_present=options.if_present,
     )
 
 
@@ -165,6 +168,8 @@ def derived_id(table: str, draft: RuleDraft) -> str:
     check, where = draft.check, draft.options.where
     unseen = (*check.identity(), *([f"where {where.normalized}"] if where else ()))
     unseen += tuple(sorted(f"by {name.lower()}" for name in draft.by))
+    if types := draft.options.column_type:
+        unseen += tuple(f"type {family}" for family in ColumnFilter(types).families)
     return f"{table}.{_id_within_table(check.kind, tuple(check.column_names()), unseen)}"
 
 

@@ -20,8 +20,6 @@ from dq_assets.store.store import Records
 
 # Finding the exact line means reading a file again. Past this many, a problem points at the start of its table or rule.
 MOST_FILES_READ = 50
-# Under these, a name need not be a column of the table.
-_OWN_NAMES = (exp.Query, exp.Lambda, exp.Comprehension)
 
 
 @dataclass(frozen=True, order=True)
@@ -103,13 +101,11 @@ class _Names:
                     yield LintFinding(self._mentions.find(name, start), "error", "unknown-column", str(error))
 
 
-def _columns_needed(rule: Rule) -> Iterator[str]:
-    """Yield the columns without which the rule cannot run, as far as that is known without an engine."""
-    if rule.is_row_rule or rule.is_scheduled or rule.is_statistical:
-        yield from rule.check.column_names()
-    yield from rule.by
-    own = () if rule.check.tables() else rule.check.user_sql()
-    for written in filter(None, (rule.where, *own)):
-        if not written.tree.find(*_OWN_NAMES):
-            fields = {column.name for column in written.tree.find_all(exp.Column) if column.table}
-            yield from (name for name in written.column_names() if name not in fields)
+def _columns_needed(rule: Rule) -> list[str]:
+    """Return the columns without which the rule ends in an error. A rule on the schema fails instead."""
+    if rule.if_present:
+        return []
+    reads_named = rule.is_row_rule or rule.is_scheduled or rule.is_statistical
+    return [
+        name for name in rule.columns_needed if reads_named or name in rule.by or name not in rule.check.column_names()
+    ]

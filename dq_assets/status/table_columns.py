@@ -18,7 +18,12 @@ class CheckedColumn:
 
 def table_columns(table: TableSpec, state: TableState) -> list[CheckedColumn]:
     """Return the table's columns, or an empty list if the table has not been audited yet."""
-    checked = [(rule, rule.check.column_names()) for rule in table.rules]
+    schema = state.seen_schema
+    if schema is None:
+        return []
+    checked = [
+        (rule, rule.columns_in(schema) if rule.has_pattern else rule.check.column_names()) for rule in table.rules
+    ]
     return [
         CheckedColumn(
             field.name,
@@ -26,5 +31,5 @@ def table_columns(table: TableSpec, state: TableState) -> list[CheckedColumn]:
             table.is_pii(field.name),
             tuple(rule for rule, names in checked if overlaps(field.name, names)),
         )
-        for field in state.seen_schema or ()
+        for field in schema
     ]

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from dq_assets.model.columns.schema_changes import accepting, drift
 from dq_assets.model.names import TableName
+from dq_assets.model.privacy.pii import overlaps
 from dq_assets.model.records.contents import Contents
 from dq_assets.model.table import Rule, TableSpec
 from dq_assets.store.queries import Queries
@@ -143,7 +144,7 @@ class States(Queries):
         values = _checkpoint(state, table, version, state.judged_rules)
         if state.checkpoint == LOST_CHECKPOINT:  # the next audit has yet to see what went with the dropped table
             del values["checkpoint"]
-        accepted = {"accepted_schema": version.schema, "accepted_breaks": None}
+        accepted = {"accepted_schema": _accepted_on_landing(state, table, version.schema), "accepted_breaks": None}
         self._set(table.name, **values, **accepted, audited_at=now, last_batch_id=batch_id)
 
     def lose_checkpoint(self, table: str) -> None:
@@ -225,6 +226,10 @@ def _checkpoint(
 ) -> dict[str, Any]:
     if state.has_lost_values(version):  # that is a change of every row
         judged = _without(judged, [rule for rule in table.rules if not rule.is_scheduled])
+    elif (seen := state.seen_schema) is not None:  # a column that a rule has come to select is judged on old rows too
+        selecting = (rule for rule in table.rules if rule.selects_columns)
+        if widened := [rule for rule in selecting if rule.columns_in(seen) != rule.columns_in(version.schema)]:
+            judged = _without(judged, widened)
     return {
         "audited_version": version.version,
         "checkpoint": version.checkpoint,
@@ -232,6 +237,16 @@ def _checkpoint(
         "column_ids": version.column_ids,
         "judged_rules": judged,
     }
+
+
+def _accepted_on_landing(state: TableState, table: TableSpec, schema: pa.Schema) -> pa.Schema:
+    """Return the landed schema, with the selected columns that another writer took away and no person has let go."""
+    accepted, seen = state.accepted_schema, state.seen_schema
+    if accepted is None or seen is None or state.accepted_breaks:
+        return schema
+    lost = {name.lower() for rule in table.rules for name in rule.columns_lost(accepted, seen)}
+    kept = {field.name.lower(): field for field in accepted if overlaps(field.name, lost)}
+    return pa.schema(({field.name.lower(): field for field in schema} | kept).values()) if kept else schema
 
 
 def _with_new_rows(state: TableState, table: TableSpec) -> dict[str, str] | None:

@@ -157,6 +157,10 @@ class TableVersion(Protocol):
         """Return the format's id of each column, by name. A column that is dropped and re-added has a new id."""
 
     @property
+    def renamed_columns(self) -> Mapping[str, str]:
+        """Return today's name of each column that is known to be renamed, by its former name in lower case."""
+
+    @property
     def partitioning(self) -> Partitioning | None:
         """Return the table's own partitioning, or None if it is not partitioned by time."""
 

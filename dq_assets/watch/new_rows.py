@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from dq_assets.audit.auditor import row_rule
 from dq_assets.audit.partitions import has_undated, partitions_of
+from dq_assets.audit.selection.fitting import fit
 from dq_assets.audit.shortcuts import statistics
 from dq_assets.batches.finding_rows import partitions_named, rows_in
 from dq_assets.checks.tables.aggregates import AggregateWithin
@@ -106,7 +107,7 @@ def with_statistics_of_the_rest(session: Session, current: TableVersion, result:
         return result
     whole = session.subject_in(current, current.rows(), partitions_named(session.table, result.partitions))
     try:
-        measure = row_rule(Scope(whole, rule, ())).measures()["failing"]
+        measure = row_rule(Scope(whole, fit(rule, whole).runnable or rule, ())).measures()["failing"]
         failing = statistics.settle(measure)
         shows_more = _fails_at_a_bound(session, measure) if failing is None else failing > result.failing_rows
     except DataError:

@@ -1,7 +1,7 @@
 """Judges the rows that a table already has by its new and edited rules, and moves its findings over to those rules."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -19,6 +19,7 @@ from dq_assets.model.table import Rule
 from dq_assets.project.session import Session
 from dq_assets.store.findings import Finding
 from dq_assets.store.states import TableState
+from dq_assets.store.store import Records
 from dq_assets.tables.base import TableVersion
 from dq_assets.watch.outdated_findings import Outdated, find_outdated, replace_outdated
 
@@ -69,10 +70,24 @@ def judge_by_edited_rules(
             inputs=session.versions_read,
         )
     with store.write() as records:
+        outdated.on_rows = [_decided_for_its_columns(records, one, results) for one in outdated.on_rows]
         audit = Outcome(batch, Report(tuple(results)))
         outcome = replace_outdated(records, session, audit, findings, outdated, record_pass)
         records.states.rules_judged(table, untried)
     return outcome
+
+
+def _decided_for_its_columns(records: Records, finding: Finding, results: Sequence[Result]) -> Finding:
+    """Drop a finding's release or acceptance if its rule now fails in a column that nobody decided on."""
+
+    def failed_in(report: Iterable[Result]) -> set[str]:
+        own = (one for one in report if one.id == finding.rule_id and "failing rows by column" in one.details)
+        return {name.lower() for one in own for name in one.details["columns"]}
+
+    failed = failed_in(results) if finding.decision else None
+    if failed and not failed <= failed_in(records.batches.report(finding.batch_id)):
+        return replace(finding, decision=None)
+    return finding
 
 
 def _audited_rows(session: Session, current: TableVersion, state: TableState, outdated: Outdated) -> FindingRows:

@@ -12,7 +12,7 @@ from dq_assets.audit.groups.tables import MAX_GROUPS
 from dq_assets.audit.groups.verdicts import Group, combined
 from dq_assets.audit.row_rules import RowRule
 from dq_assets.model import sql
-from dq_assets.model.check import Verdict
+from dq_assets.model.check import Verdict, failed_columns
 from dq_assets.model.columns.types import sql_type
 from dq_assets.model.queries import keys
 from dq_assets.model.queries.groups import group_columns, require_few, values_of
@@ -44,15 +44,17 @@ def in_failing_groups(rule: RowRule) -> RowRule:
     if not scope.rule.by or scope.rule.mostly == 1:
         return rule
     positions = list(rule.measures())
-    failing, checked = (
-        sql.cast(sql.column(f"_dq_{positions.index(name)}_rows"), sql_type(pa.decimal128(38, 0)))
-        for name in ("failing", "checked")
-    )
     allowed = 1 - Fraction(scope.rule.mostly)  # compared in whole numbers, as exactly as the verdict is
-    too_many = sql.compare(
-        sql.compare(failing, exp.Mul, sql.literal(allowed.denominator)),
-        exp.GT,
-        sql.compare(checked, exp.Mul, sql.literal(allowed.numerator)),
+
+    def times(name: str, factor: int) -> exp.Expr:
+        count = sql.cast(sql.column(f"_dq_{positions.index(name)}_rows"), sql_type(pa.decimal128(38, 0)))
+        return sql.compare(count, exp.Mul, sql.literal(factor))
+
+    too_many = sql.any_of(
+        *(
+            sql.compare(times(failing, allowed.denominator), exp.GT, times(checked, allowed.numerator))
+            for failing, checked in rule.shares
+        )
     )
     key = group_columns(scope.unfiltered, scope.rule.by)
     source = sql.subquery(_counts(rule), "counts")
@@ -79,10 +81,12 @@ def judge(values: Mapping[str, Any], rule: RowRule, *, show_values: bool) -> Ver
     failing = [counts for (*_, counts), one in zip(found, groups, strict=True) if one.verdict.status is Status.FAIL]
     totals = {name: sum(counts[name] for *_, counts in found) for name in names}
     if failing:
-        totals |= {name: sum(counts[name] for counts in failing) for name in names if name != "checked"}
+        totals |= {name: sum(counts[name] for counts in failing) for name in names if not name.startswith("checked")}
     whole = (in_failing_groups(rule) if failing else rule).judge(totals)
     if not totals["failing"]:
         return whole
     worst = combined(groups, scope, show_values=show_values)
     details = {**worst.details, **whole.details}
+    if scope.rule.selected:  # a column can fail in one group, and be within `mostly` over all
+        details["columns"] = failed_columns(one.verdict for one in groups)
     return replace(whole, status=worst.status, message=worst.message, segments=worst.segments, details=details)

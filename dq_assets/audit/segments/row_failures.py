@@ -83,6 +83,8 @@ def _search(rule: RowRule, result: Result, scopes: int, planner: Planner) -> Sea
     check = rule.scope.rule.check
     # Of a rule on several columns, one in which nothing failed may well say where the others did.
     at_fault = [name for name in check.column_names() if result.details.get(name)]
+    if rule.scope.rule.selected:
+        at_fault = result.details["columns"]
     in_sql = [name for written in check.user_sql() for name in written.column_names()]
     own = at_fault or [*check.column_names(), *in_sql, *(column.name for column in rule.test.columns)]
     failing, checked = result.failing_rows or 0, result.checked_rows or 0

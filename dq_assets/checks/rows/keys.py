@@ -20,6 +20,7 @@ class Unique(RowCheck):
     """No two rows share the key, in the batch or among the rows that remain. Keys with a NULL part are left out."""
 
     kind = "unique"
+    takes_pattern = True
     key_rank: ClassVar[int | None] = 2
     dimension = "uniqueness"
     shorthand = "columns"
@@ -47,6 +48,7 @@ class PrimaryKey(Unique):
     """The key is unique, and no part of it is NULL."""
 
     kind = "primary_key"
+    takes_pattern = False
     key_rank = 1
     own_nulls = "fail"
 
@@ -63,6 +65,7 @@ class References(RowCheck):
     """The key exists in the other table."""
 
     kind = "references"
+    takes_pattern = True
     symptom = "orphans"
     dimension = "consistency"
 

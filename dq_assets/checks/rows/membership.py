@@ -38,6 +38,7 @@ class AcceptedValues(RowCheck):
     """The value is one of `values`, or is in the named `set`."""
 
     kind = "accepted_values"
+    takes_pattern = True
     dimension = "validity"
 
     column: Text
@@ -72,6 +73,7 @@ class ForbiddenValues(RowCheck):
     """The value is none of `values`."""
 
     kind = "forbidden_values"
+    takes_pattern = True
     dimension = "validity"
 
     column: Text
@@ -93,6 +95,7 @@ class Range(Bounds, RowCheck):
     """The value is within the bounds, both included. NaN is outside any range."""
 
     kind = "range"
+    takes_pattern = True
     dimension = "validity"
 
     column: Text

@@ -19,6 +19,8 @@ class NotNull(RowCheck):
     own_nulls = "fail"
     dimension = "completeness"
     shorthand = "columns"
+    takes_pattern = True
+    lists_columns = True
 
     columns: Columns = Field(validation_alias=AliasChoices("columns", "column"))
 

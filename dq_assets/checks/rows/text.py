@@ -52,6 +52,7 @@ class Length(CountBounds, RowCheck):
     """The number of characters is within the bounds."""
 
     kind = "length"
+    takes_pattern = True
     dimension = "validity"
     judges_spelling = True
 
@@ -70,6 +71,7 @@ class Matches(RowCheck):
     """The whole value matches the `regex`, or has the named `format`."""
 
     kind = "matches"
+    takes_pattern = True
     dimension = "validity"
     judges_spelling = True
 
@@ -99,6 +101,7 @@ class ForbiddenPattern(RowCheck):
     """No part of the value matches the `regex`."""
 
     kind = "forbidden_pattern"
+    takes_pattern = True
     dimension = "validity"
     judges_spelling = True
 

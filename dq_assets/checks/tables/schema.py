@@ -40,6 +40,11 @@ def _types(given: Any) -> Any:
     return () if given is None else as_list(given)
 
 
+def _missing(name: str, scope: Scope) -> str:
+    new_name = scope.subject.renamed_columns.get(name.lower())
+    return f"{name} was renamed to {new_name}" if new_name else f"{name} is missing"
+
+
 class Schema(TableCheck):
     """The named columns exist, with these types."""
 
@@ -84,7 +89,7 @@ class Schema(TableCheck):
             try:
                 column = rows.column(name)
             except DataError:
-                faults.append(f"{name} is missing")
+                faults.append(_missing(name, scope))
                 continue
             found.append(column.name)
             if types and not any(declared.accepts(column.type) for declared in types):
@@ -121,7 +126,7 @@ class ColumnPosition(TableCheck):
         schema = scope.subject.offered_schema or scope.rows.schema
         field = find_field(schema, self.column)
         if field is None:
-            return Verdict(Status.FAIL, f"{self.column} is missing; expected it as column {self.position}")
+            return Verdict(Status.FAIL, f"{_missing(self.column, scope)}; expected it as column {self.position}")
         position = schema.names.index(field.name) + 1
         message = f"{self.column} is column {position}; expected {self.position}"
         return Verdict(Status.of(position == self.position), message, position)

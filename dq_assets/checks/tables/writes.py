@@ -5,7 +5,7 @@ from typing import Any
 
 from dq_assets.model import sql
 from dq_assets.model.check import TableCheck, Verdict
-from dq_assets.model.columns.schema_changes import drift
+from dq_assets.model.columns.schema_changes import drift_with_renames
 from dq_assets.model.queries.measure import Count, Measure
 from dq_assets.model.result import Status
 from dq_assets.model.scope import Scope
@@ -29,7 +29,7 @@ class SchemaDrift(TableCheck):
         subject = scope.subject
         if subject.accepted_schema is None or subject.offered_schema is None:
             return Verdict(Status.SKIPPED, "there is no accepted schema yet")
-        found = drift(subject.accepted_schema, subject.offered_schema)
+        found = drift_with_renames(subject.accepted_schema, subject.offered_schema, subject.renamed_columns)
         changes = [str(change) for change in found if change.breaks == self.judges_schema_break]
         message = f"schema changed: {', '.join(changes)}" if changes else self.expected()
         if changes and self.judges_schema_break:

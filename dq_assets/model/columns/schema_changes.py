@@ -1,12 +1,13 @@
 """Finds how one schema differs from another."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import pyarrow as pa
 
 from dq_assets.model.columns.casts import common_type
-from dq_assets.model.columns.types import storable, type_name, widens
+from dq_assets.model.columns.types import find_field, storable, type_name, widens
 
 # The metadata of a schema whose types were guessed from text. There, the first 1.5 among whole numbers only widens.
 GUESSED = {b"dq.types": b"guessed"}
@@ -14,16 +15,19 @@ GUESSED = {b"dq.types": b"guessed"}
 
 @dataclass(frozen=True)
 class Change:
-    kind: Literal["added", "widened", "dropped", "narrowed", "retyped"]
+    kind: Literal["added", "widened", "dropped", "narrowed", "retyped", "renamed"]
     column: str
     old: pa.DataType | None
     new: pa.DataType | None
+    new_name: str | None = None
 
     @property
     def breaks(self) -> bool:
         return self.kind not in ("added", "widened")
 
     def __str__(self) -> str:
+        if self.new_name:
+            return f"{self.column} renamed to {self.new_name}"
         types = " to ".join(type_name(type_) for type_ in (self.old, self.new) if type_ is not None)
         return f"{self.column} {self.kind} ({types})"
 
@@ -45,6 +49,16 @@ def drift(accepted: pa.Schema, offered: pa.Schema) -> list[Change]:
             kind = "widened" if is_wider else "narrowed" if widens(after, before) else "retyped"
             changes.append(Change(kind, old.name, before, after))
     return changes + [Change("added", new.name, None, storable(new.type)) for new in unmatched.values()]
+
+
+def drift_with_renames(accepted: pa.Schema, offered: pa.Schema, renamed: Mapping[str, str]) -> list[Change]:
+    """Return the drift, with one rename in place of a drop and an addition. `renamed` is by lower-case old name."""
+    changes = []
+    for change in drift(accepted, offered):
+        new = find_field(offered, renamed.get(change.column.lower(), "")) if change.kind == "dropped" else None
+        changes.append(Change("renamed", change.column, change.old, storable(new.type), new.name) if new else change)
+    new_names = {change.new_name for change in changes}
+    return [change for change in changes if not (change.kind == "added" and change.column in new_names)]
 
 
 def grown(accepted: pa.Schema, offered: pa.Schema) -> pa.Schema:

@@ -73,6 +73,13 @@ class UserSql:
     def column_names(self) -> list[str]:
         return [column.name for column in self.tree.find_all(exp.Column) if _placeholder(column.name) is None]
 
+    def columns_needed(self) -> list[str]:
+        """Return the names that are surely columns of the rule's table. A query or a lambda can make up its own."""
+        if self.tree.find(exp.Query, exp.Lambda, exp.Comprehension):
+            return []
+        fields = {column.name for column in self.tree.find_all(exp.Column) if column.table}
+        return [name for name in self.column_names() if name not in fields]
+
     def bind(self, relation: Callable[[exp.Table], Relation], value: Callable[[str], exp.Expr]) -> exp.Expr:
         """Return the tree with every table and placeholder replaced by what it stands for."""
         root = exp.Paren(this=self.tree.copy())

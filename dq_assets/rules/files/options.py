@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from dq_assets.model.calendar import country_code
+from dq_assets.model.columns.declared import Declared
 from dq_assets.model.errors import suggestion
 from dq_assets.model.examples import Examples
 from dq_assets.model.kind import Dimension, Extent
@@ -134,6 +135,7 @@ _TABLE_KEYS = frozenset(TableOptions.model_fields)
 
 
 ROW_OPTIONS = frozenset({"mostly", "nulls", "max_quarantine"})
+PATTERN_OPTIONS = frozenset({"column_type", "except_columns"})
 
 
 class RuleOptions(Strict):
@@ -149,6 +151,11 @@ class RuleOptions(Strict):
     by: Columns | None = Field(
         None, description="Judge each [group](rules.md#groups) of these columns by itself. On `freshness` it is `per`."
     )
+    column_type: Annotated[tuple[Declared, ...], OneOrMany] = Field(
+        (), description="With a [pattern](columns.md) as the column: only columns of these types, such as `text`."
+    )
+    except_columns: Names = Field((), description="With a pattern as the column: names or patterns to leave out.")
+    if_present: bool = Field(False, description="Apply the rule only to a table that [has its columns](columns.md).")
     reason: str | None = Field(None, description="Why it matters, for whoever is notified that it failed.")
     owner: Text | None = Field(None, description="By default the table's.")
     consumers: Consumers = ()

@@ -8,6 +8,7 @@ from dq_assets.model.errors import suggestion
 from dq_assets.model.kind import Check
 from dq_assets.model.severity import Severity
 from dq_assets.rules.drafts import RuleDraft
+from dq_assets.rules.files.column_options import selection_misfits
 from dq_assets.rules.files.options import ROW_OPTIONS, RuleOptions
 from dq_assets.rules.files.validation import FileReader
 from dq_assets.rules.files.yaml_reader import Map, content_key
@@ -91,6 +92,8 @@ def _refuse_misfits(check: Check, options: RuleOptions, shared: Map, reader: Fil
         reader.refuse(shared.lines["by"], f"{check.kind} takes no by: {why}")
     if options.scope and (own := check.own_scope()) not in (None, options.scope):
         reader.refuse(shared.lines["scope"], f"{check.kind} always judges the {own}; remove scope")
+    for name, why in selection_misfits(check, options, shared):
+        reader.refuse(shared.lines[name], why)
     if isinstance(check, RowCheck):
         if options.nulls and check.own_nulls not in (None, options.nulls):
             view = "always fails a NULL" if check.own_nulls == "fail" else "counts NULL as a value"

@@ -11,7 +11,7 @@ from dq_assets.checks import writable_kinds
 from dq_assets.model.kind import Check
 from dq_assets.model.severity import Severity
 from dq_assets.model.values import as_list, lower_case
-from dq_assets.rules.files.options import ROW_OPTIONS, RuleOptions, TableOptions
+from dq_assets.rules.files.options import PATTERN_OPTIONS, ROW_OPTIONS, RuleOptions, TableOptions
 from dq_assets.rules.files.table_file import Head
 
 Json = dict[str, Any]
@@ -88,6 +88,7 @@ def _keys(model: type[BaseModel], definition: str) -> Json:
 def _options(kind: type[Check]) -> Json:
     shared = _keys(RuleOptions, "RuleOptions")
     fitting = {key: shared[key] for key in shared if kind.judges_rows or key not in ROW_OPTIONS}
+    fitting = {key: fitting[key] for key in fitting if kind.takes_pattern or key not in PATTERN_OPTIONS}
     if kind.why_no_groups():
         del fitting["by"]
     return {**fitting, **_keys(kind, f"{kind.kind}_options")}

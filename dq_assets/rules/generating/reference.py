@@ -50,6 +50,8 @@ def _options(model: type[BaseModel]) -> str:
 def _section(kind: type[Check]) -> Iterator[str]:
     yield f"### {kind.kind}"
     yield summary(kind) + (f" `{kind.kind}: VALUE` sets `{kind.shorthand}`." if kind.shorthand else "")
+    if kind.takes_pattern:
+        yield "Its column may be a [pattern](columns.md)."
     if kind.why_no_groups() and "by" not in kind.model_fields:
         yield "It takes no `by`."
     if kind.model_fields:

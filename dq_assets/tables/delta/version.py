@@ -27,6 +27,10 @@ class DeltaVersion(DeltaSnapshot, UntracedVersion):
         return {column.name.lower(): self.layout.stored_name(column) for column in self.layout.fields}
 
     @property
+    def renamed_columns(self) -> Mapping[str, str]:
+        return {}
+
+    @property
     def partitioning(self) -> Partitioning | None:
         dates = (name for name in self.partition_columns if pa.types.is_date(self.schema.field(name).type))
         return next((Partitioning(column=name, grain="day") for name in dates), None)

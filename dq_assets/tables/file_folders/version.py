@@ -35,6 +35,7 @@ class FolderVersion(UntracedVersion):
     # It says which files are still there.
     newest: Manifest
     column_ids: ClassVar[Mapping[str, str]] = {}
+    renamed_columns: ClassVar[Mapping[str, str]] = {}
     properties: ClassVar[Mapping[str, str]] = {}
 
     @property

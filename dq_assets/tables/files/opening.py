@@ -1,7 +1,7 @@
 """Opens files and frames as relations. Parquet is read where it lies, and text is parsed once into scratch space."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, tzinfo
 from pathlib import Path
@@ -114,10 +114,22 @@ def read_text(
         text = read_csv(name, files.paths, engine, expected, named, with_file=with_file)
     else:
         text = read_json(name, files.paths, engine, with_file=with_file)
+    if table and any(rule.has_pattern for rule in table.rules):
+        table = replace(table, rules=tuple(_by_name(table.rules, text.rows.schema)))
+        declared = {**declarations(table.rules), **declared}
     codes = {column: use for column, use in code_columns(table, keys).items() if column not in written}
     if files.format != CSV:  # JSON itself says which values are numbers
         codes = {column: use for column, use in codes.items() if column in map(str.lower, text.quoted)}
     return with_types(text, {**declared, FILE_COLUMN: pa.string()}, engine, codes)
+
+
+def _by_name(rules: Iterable[Rule], schema: pa.Schema) -> Iterator[Rule]:
+    """Yield the rules, with one for each column in place of a pattern. Those that need the types are left out."""
+    for rule in rules:
+        if not rule.has_pattern:
+            yield rule
+        elif not rule.column_filter.types:
+            yield from (replace(rule, check=rule.check.on_columns((name,))) for name in rule.columns_in(schema))
 
 
 def _known_columns(table: TableSpec, declared: Declarations) -> list[str]:

@@ -62,6 +62,15 @@ class IcebergVersion(SnapshotReader):
     def column_ids(self) -> Mapping[str, str]:
         return {name.lower(): str(field_id) for name, field_id in index_by_name(self.iceberg_schema).items()}
 
+    @cached_property
+    def renamed_columns(self) -> Mapping[str, str]:
+        schemas = sorted(self.table.metadata.schemas, key=lambda schema: schema.schema_id)
+        if len(schemas) == 1:
+            return {}
+        former = {name.lower(): field_id for schema in schemas for name, field_id in index_by_name(schema).items()}
+        gone = {name: field_id for name, field_id in former.items() if name not in self.column_ids}
+        return {name: now for name, field_id in gone.items() if (now := self.iceberg_schema.find_column_name(field_id))}
+
     @property
     def partitioning(self) -> Partitioning | None:
         schema = self.table.schema()

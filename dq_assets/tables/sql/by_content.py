@@ -31,6 +31,7 @@ class ContentVersion(UntracedVersion, ABC):
     content: Content
     observations: Observations
     column_ids: ClassVar[Mapping[str, str]] = {}
+    renamed_columns: ClassVar[Mapping[str, str]] = {}
     partitioning: ClassVar[None] = None
     partition_columns: ClassVar[list[str]] = []
 

@@ -1,0 +1,1 @@
+"""Fits rules to the columns that the rows have: patterns, `if_present`, and columns that are missing."""

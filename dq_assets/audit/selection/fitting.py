@@ -1,0 +1,120 @@
+"""Works out which columns a rule can judge, and adds to its result those that it could not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from dq_assets.audit.faults import contained
+from dq_assets.audit.selection.each_column import column_test
+from dq_assets.model.columns.selectors import is_pattern
+from dq_assets.model.columns.types import type_name
+from dq_assets.model.errors import DataError
+from dq_assets.model.queries.relation import has_columns
+from dq_assets.model.result import Result, Status
+from dq_assets.model.scope import AuditSubject
+from dq_assets.model.table import Rule
+from dq_assets.model.values import listing
+
+MAX_FAULTS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Fitted:
+    written: Rule
+    # The rule on the columns that it can judge, or None if there are none.
+    runnable: Rule | None
+    # Why each of its other columns cannot be judged.
+    faults: tuple[str, ...] = ()
+
+    @property
+    def why_skipped(self) -> str:
+        rule = self.written
+        if rule.has_pattern:
+            narrowed = f" ({rule.column_filter})" if rule.column_filter else ""
+            return f"no column matches {listing(rule.check.column_names())}{narrowed}, so the rule does not apply"
+        return f"the rule applies only to a table with {listing(rule.columns_needed)}"
+
+    @property
+    def error(self) -> str:
+        more = len(self.faults) - MAX_FAULTS_SHOWN
+        return f"{self.written.place}: " + "; ".join(
+            self.faults[:MAX_FAULTS_SHOWN] + (f"and {more} more",) * (more > 0)
+        )
+
+    def completed(self, result: Result) -> Result:
+        """Return the result of the whole rule, given that on the columns which could be judged."""
+        if self.runnable is self.written:
+            return result
+        result = replace(result, expected=self.written.expected())
+        if not self.faults:
+            return result
+        others = result.message.removeprefix(f"{self.written.place}: ")
+        return replace(
+            result,
+            status=Status.ERROR,
+            message=f"{self.error.rstrip('.')}{'' if self.error.endswith('?') else '.'} Other columns: {others}",
+            # Rows that `mostly` allows must not go to quarantine with the error.
+            failing_rows=result.failing_rows if result.status is Status.FAIL or not result.failing_rows else None,
+            partitions=dict.fromkeys(result.partitions, Status.ERROR),
+        )
+
+
+def fit(rule: Rule, subject: AuditSubject) -> Fitted:
+    """Return the rule as it applies to the subject's columns."""
+    if not rule.selects_columns:
+        names = rule.check.column_names() if rule.check.lists_columns else ()
+        present = tuple(name for name in names if has_columns(subject.new.schema, [name]))
+        if len(present) in (0, len(names)):
+            return Fitted(rule, rule)
+        faults = tuple(_absence(name, subject) for name in names if name not in present)
+        return Fitted(rule, replace(rule, check=rule.check.on_columns(present)), faults)
+    selected = rule.columns_in(subject.new.schema)
+    faults = tuple(_lost_columns(rule, subject))
+    if not rule.has_pattern:
+        narrowed = replace(rule, check=rule.check.on_columns(selected)) if rule.check.lists_columns else rule
+        return Fitted(rule, narrowed if selected else None, faults)
+    if not rule.if_present:
+        named = (name for name in rule.check.column_names() if not is_pattern(name))
+        faults += tuple(_absence(name, subject) for name in named if not has_columns(subject.new.schema, [name]))
+    unfit = dict(_unfit_columns(rule, selected, subject))
+    usable = tuple(name for name in selected if name not in unfit)
+    faults = tuple(dict.fromkeys((*faults, *unfit.values())))
+    return Fitted(rule, replace(rule, selected=usable) if usable else None, faults)
+
+
+def _absence(name: str, subject: AuditSubject) -> str:
+    """Say that the rows lack this column, and what it is called now or what may have been meant."""
+    if new_name := subject.renamed_columns.get(name.lower()):
+        return f'{subject.new.name} has no column "{name}", which was renamed to "{new_name}"'
+    try:
+        return f'"{name}" is now {type_name(subject.new.column(name).type)}, and is no longer selected'
+    except DataError as error:
+        return str(error)
+
+
+def _lost_columns(rule: Rule, subject: AuditSubject) -> Iterator[str]:
+    """Yield a fault for each column that the rule applies to in the accepted schema, and not in these rows."""
+    lost = rule.columns_lost(subject.expected_schema, subject.new.schema) if subject.expected_schema else []
+    yield from (_absence(name, subject) for name in lost)
+    if lost:
+        yield f"if that is deliberate, run dq accept-schema {subject.table.name}"
+
+
+def _unfit_columns(rule: Rule, names: tuple[str, ...], subject: AuditSubject) -> Iterator[tuple[str, str]]:
+    """Yield each column that the check cannot be asked of, such as a number for `length`, with the reason."""
+    scope = subject.scopes(rule)[0]
+    for name in names:
+        try:
+            with contained():
+                column_test(scope, name)
+        except DataError as error:
+            yield name, str(error)
+
+
+def with_renames(result: Result, rule: Rule, subject: AuditSubject) -> Result:
+    """Add to an error the new name of each column that the rule needs and that was renamed."""
+    if result.status is not Status.ERROR or not subject.renamed_columns:
+        return result
+    names = (name for name in rule.columns_needed if name.lower() in subject.renamed_columns)
+    untold = [name for name in names if _absence(name, subject) not in result.message]
+    renames = [f'"{name}" was renamed to "{subject.renamed_columns[name.lower()]}"' for name in untold]
+    return replace(result, message=f"{result.message} ({', '.join(renames)})") if renames else result
