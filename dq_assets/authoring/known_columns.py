@@ -15,7 +15,7 @@ from dq_assets.project.workspace import LOCAL_CATALOG, existing_source
 from dq_assets.rules.rulebook import Rulebook
 from dq_assets.tables.base import Source, open_for_reading
 from dq_assets.tables.files.frames import open_frame
-from dq_assets.tables.files.opening import declared_schema, declared_types, open_data
+from dq_assets.tables.files.opening import declarations, declared_schema, open_data
 
 
 class KnownColumns:
@@ -84,4 +84,4 @@ class KnownColumns:
 def _file_schema(table: str, path: str, rulebook: Rulebook) -> pa.Schema:
     spec = rulebook.find(table)
     with open_engine("duckdb", UTC) as engine:
-        return open_data(table, path, engine, declared_types(spec.rules if spec else ())).schema
+        return open_data(table, path, engine, declarations(spec.rules if spec else ()), table=spec).schema
