@@ -84,7 +84,18 @@ def judge(engine):
 
 def test_every_option_has_a_test_here():
     judging = {"where", "by", "scope", "mostly", "nulls", "max_quarantine", "examples"}
-    assert set(RuleOptions.model_fields) == {*DESCRIPTIONS, "consumers", *judging}
+    selecting = {"column_type", "except_columns", "if_present"}
+    assert set(RuleOptions.model_fields) == {*DESCRIPTIONS, "consumers", *judging, *selecting}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_if_present_skips_a_table_without_the_columns(load, engine, kind):
+    assert load(kind, "column_type: text") is None and load(kind, "except_columns: n") is None  # these need a pattern
+    if table := load(kind, "if_present: true"):
+        subject = AuditSubject(table, open_frame("t", pa.table({"day": [TODAY]})), NOW, lambda name: rows(GOOD))
+        [result] = audit(subject, table.rules, Planner(engine))
+        assert (result.status, result.waits) == ("skipped", False)
+        assert "applies only to a table with" in result.message
 
 
 @pytest.mark.parametrize("kind", KINDS)

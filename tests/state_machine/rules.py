@@ -66,7 +66,7 @@ class Rule:
         check = {
             "range": {"column": "amount", "min": self.limit},
             "accepted_values": {"column": "code", "values": [*CODES, self.limit]},
-            "not_null": "amount",
+            "not_null": "amo*",  # a pattern must keep every promise that a name does
             "sql": f"SELECT id FROM {{table}} WHERE amount > {self.limit}",
             "aggregate": {"metric": "COALESCE(MAX(amount), 0)", "max": self.limit},
         }[self.kind]
