@@ -15,7 +15,6 @@ from dq_assets.model.queries.measure import Count
 from dq_assets.model.result import Status
 from dq_assets.model.scope import Scope
 from dq_assets.model.values import listing
-from dq_assets.model.wording import counted
 
 
 def column_test(scope: Scope, name: str) -> RowTest:
@@ -61,12 +60,11 @@ class EachColumnRule(RowRule):
             name: self.verdict_on_counts(self.scope.rule.check.on_columns((name,)), count, values[f"checked {name}"])
             for name, count in failing.items()
         }
-        worst, *others = sorted(failing, key=lambda name: -Fraction(failing[name], values[f"checked {name}"]))
+        worst = max(failing, key=lambda name: Fraction(failing[name], values[f"checked {name}"]))
         failed = [name for name, verdict in verdicts.items() if verdict.status is Status.FAIL]
-        also = [f"{name} ({counted(failing[name], 'row')})" for name in others if name in failed]
         return replace(
             whole,
             status=verdicts[worst].status,
-            message=verdicts[worst].message + (f"; the rule also failed in {listing(also)}" if also else ""),
+            message=verdicts[worst].message,
             details={"columns": failed, "failing rows by column": failing},
         )

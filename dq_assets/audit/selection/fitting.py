@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from dq_assets.audit.faults import contained
 from dq_assets.audit.selection.each_column import column_test
@@ -13,6 +14,7 @@ from dq_assets.model.result import Result, Status
 from dq_assets.model.scope import AuditSubject
 from dq_assets.model.table import Rule
 from dq_assets.model.values import listing
+from dq_assets.model.wording import counted
 
 MAX_FAULTS_SHOWN = 5
 
@@ -24,6 +26,8 @@ class Fitted:
     runnable: Rule | None
     # Why each of its other columns cannot be judged.
     faults: tuple[str, ...] = ()
+    # The table's name, if a fault is the loss of a selected column, which a person can accept.
+    lost_from: str | None = None
 
     @property
     def why_skipped(self) -> str:
@@ -36,22 +40,25 @@ class Fitted:
     @property
     def error(self) -> str:
         more = len(self.faults) - MAX_FAULTS_SHOWN
-        return f"{self.written.place}: " + "; ".join(
-            self.faults[:MAX_FAULTS_SHOWN] + (f"and {more} more",) * (more > 0)
-        )
+        parts = [*self.faults[:MAX_FAULTS_SHOWN], *[f"And {more} more"] * (more > 0)]
+        if self.lost_from:
+            parts.append(f"If that is deliberate, run dq accept-schema {self.lost_from}")
+        return f"{self.written.place}: {reduce(_followed_by, parts)}"
 
     def completed(self, result: Result) -> Result:
         """Return the result of the whole rule, given that on the columns which could be judged."""
         if self.runnable is self.written:
             return result
         result = replace(result, expected=self.written.expected())
+        if self.written.has_pattern:
+            result = replace(result, message=_naming_columns(result))
         if not self.faults:
             return result
         others = result.message.removeprefix(f"{self.written.place}: ")
         return replace(
             result,
             status=Status.ERROR,
-            message=f"{self.error.rstrip('.')}{'' if self.error.endswith('?') else '.'} Other columns: {others}",
+            message=_followed_by(self.error, f"Other columns: {others}"),
             # Rows that `mostly` allows must not go to quarantine with the error.
             failing_rows=result.failing_rows if result.status is Status.FAIL or not result.failing_rows else None,
             partitions=dict.fromkeys(result.partitions, Status.ERROR),
@@ -68,17 +75,18 @@ def fit(rule: Rule, subject: AuditSubject) -> Fitted:
         faults = tuple(_absence(name, subject) for name in names if name not in present)
         return Fitted(rule, replace(rule, check=rule.check.on_columns(present)), faults)
     selected = rule.columns_in(subject.new.schema)
-    faults = tuple(_lost_columns(rule, subject))
+    lost = rule.columns_lost(subject.expected_schema, subject.new.schema) if subject.expected_schema else []
+    faults, lost_from = tuple(_absence(name, subject) for name in lost), subject.table.name if lost else None
     if not rule.has_pattern:
         narrowed = replace(rule, check=rule.check.on_columns(selected)) if rule.check.lists_columns else rule
-        return Fitted(rule, narrowed if selected else None, faults)
+        return Fitted(rule, narrowed if selected else None, faults, lost_from)
     if not rule.if_present:
         named = (name for name in rule.check.column_names() if not is_pattern(name))
         faults += tuple(_absence(name, subject) for name in named if not has_columns(subject.new.schema, [name]))
     unfit = dict(_unfit_columns(rule, selected, subject))
     usable = tuple(name for name in selected if name not in unfit)
     faults = tuple(dict.fromkeys((*faults, *unfit.values())))
-    return Fitted(rule, replace(rule, selected=usable) if usable else None, faults)
+    return Fitted(rule, replace(rule, selected=usable) if usable else None, faults, lost_from)
 
 
 def _absence(name: str, subject: AuditSubject) -> str:
@@ -91,12 +99,15 @@ def _absence(name: str, subject: AuditSubject) -> str:
         return str(error)
 
 
-def _lost_columns(rule: Rule, subject: AuditSubject) -> Iterator[str]:
-    """Yield a fault for each column that the rule applies to in the accepted schema, and not in these rows."""
-    lost = rule.columns_lost(subject.expected_schema, subject.new.schema) if subject.expected_schema else []
-    yield from (_absence(name, subject) for name in lost)
-    if lost:
-        yield f"if that is deliberate, run dq accept-schema {subject.table.name}"
+def _followed_by(text: str, sentence: str) -> str:
+    return f"{text} {sentence}" if text.endswith("?") else f"{text}. {sentence}"
+
+
+def _naming_columns(result: Result) -> str:
+    """Return the message, which is about the worst column in the worst partition, with all columns that failed."""
+    failed, counts = result.details.get("columns", ()), result.details.get("failing rows by column", {})
+    named = [f"{name} ({counted(counts[name], 'row')})" for name in failed]
+    return _followed_by(result.message, f"It failed in {listing(named)}") if len(named) > 1 else result.message
 
 
 def _unfit_columns(rule: Rule, names: tuple[str, ...], subject: AuditSubject) -> Iterator[tuple[str, str]]:

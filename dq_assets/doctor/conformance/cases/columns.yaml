@@ -21,7 +21,7 @@
     - {status: pass, checked_rows: 2}
     - {status: fail, failing_rows: 2, details: {columns: [code, mail], failing rows by column: {code: 2, mail: 2}}}
     - {status: fail, failing_rows: 1, details: {columns: [a_id], failing rows by column: {a_id: 1}}}
-  shown: [B_ID not null failed on 2 of 3 rows; the rule also failed in a_id (1 row)]
+  shown: ["B_ID not null failed on 2 of 3 rows. It failed in a_id (1 row), B_ID (2 rows)"]
   never_shown: [hidden]
 - name: mostly applies to each selected column, in each group
   tables:
