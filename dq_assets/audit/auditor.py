@@ -22,7 +22,7 @@ from dq_assets.audit.selection.each_column import on_each_column
 from dq_assets.audit.selection.fitting import Fitted, fit, with_renames
 from dq_assets.audit.shortcuts.grouped_scans import measure_in_scopes
 from dq_assets.checks.monitors.monitor import Monitor
-from dq_assets.model.check import RowCheck, TableCheck, Verdict
+from dq_assets.model.check import TableCheck, Verdict
 from dq_assets.model.errors import DataError, TimeLimitError
 from dq_assets.model.partition import WHOLE
 from dq_assets.model.queries.measure import SAMPLE_ROWS, Measure, Rows, python_rows
@@ -40,11 +40,7 @@ class _Question:
 
 
 def row_rule(scope: Scope) -> RowRule:
-    if scope.rule.selected:
-        return on_each_column(scope)
-    check = scope.rule.check
-    assert isinstance(check, RowCheck)
-    return RowRule(scope, check.test(scope))
+    return on_each_column(scope) if scope.rule.selected else RowRule.of(scope, scope.rule.check)
 
 
 def failing_rows(subject: AuditSubject, rule: Rule, planner: Planner) -> exp.Expr:

@@ -9,7 +9,7 @@ from typing import Any
 from sqlglot import exp
 
 from dq_assets.model import sql
-from dq_assets.model.check import RowTest, Verdict
+from dq_assets.model.check import RowCheck, RowTest, Verdict
 from dq_assets.model.columns.types import find_field
 from dq_assets.model.kind import Check
 from dq_assets.model.queries.measure import SAMPLE_ROWS, Count, Rows
@@ -24,6 +24,12 @@ class RowRule:
     test: RowTest
     # With `by`: a condition that leaves out the rows of groups that pass.
     among: exp.Expr | None = None
+
+    @staticmethod
+    def of(scope: Scope, check: Check) -> "RowRule":
+        """Return the scope's rule with the predicate of this row check, or raise DataError."""
+        assert isinstance(check, RowCheck)
+        return RowRule(scope, check.test(scope))
 
     @cached_property
     def broken(self) -> exp.Expr:

@@ -10,22 +10,20 @@ from sqlglot import exp
 
 from dq_assets.audit.row_rules import RowRule
 from dq_assets.model import sql
-from dq_assets.model.check import RowCheck, RowTest, Verdict
+from dq_assets.model.check import RowTest, Verdict
 from dq_assets.model.queries.measure import Count
 from dq_assets.model.result import Status
 from dq_assets.model.scope import Scope
 from dq_assets.model.values import listing
 
 
-def column_test(scope: Scope, name: str) -> RowTest:
-    check = scope.rule.check.on_columns((name,))
-    assert isinstance(check, RowCheck)
-    return check.test(scope)
+def on_column(scope: Scope, name: str) -> RowRule:
+    return RowRule.of(scope, scope.rule.check.on_columns((name,)))
 
 
 def on_each_column(scope: Scope) -> "EachColumnRule":
     """Return the scope's rule as one predicate over all of its selected columns."""
-    each = {name: RowRule(scope, column_test(scope, name)) for name in scope.rule.selected}
+    each = {name: on_column(scope, name) for name in scope.rule.selected}
     tests = [one.test for one in each.values()]
     failing = sql.any_of(*(one.broken for one in each.values()))
     judged = sql.any_of(*(one.judged for one in tests))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from dq_assets.audit.faults import contained
-from dq_assets.audit.selection.each_column import column_test
-from dq_assets.model.columns.selectors import is_pattern
+from dq_assets.audit.selection.each_column import on_column
+from dq_assets.model.columns.selectors import is_pattern, is_present
 from dq_assets.model.columns.types import type_name
 from dq_assets.model.errors import DataError
 from dq_assets.model.queries.relation import has_columns
@@ -69,10 +69,12 @@ def fit(rule: Rule, subject: AuditSubject) -> Fitted:
     """Return the rule as it applies to the subject's columns."""
     if not rule.selects_columns:
         names = rule.check.column_names() if rule.check.lists_columns else ()
-        present = tuple(name for name in names if has_columns(subject.new.schema, [name]))
+        doubtful = tuple(name for name in names if not has_columns(subject.new.schema, [name]))
+        unfit = dict(_unfit_columns(rule, doubtful, subject)) if doubtful else {}
+        present = tuple(name for name in names if name not in unfit)
         if len(present) in (0, len(names)):
             return Fitted(rule, rule)
-        faults = tuple(_absence(name, subject) for name in names if name not in present)
+        faults = tuple(dict.fromkeys(unfit.values()))
         return Fitted(rule, replace(rule, check=rule.check.on_columns(present)), faults)
     selected = rule.columns_in(subject.new.schema)
     lost = rule.columns_lost(subject.expected_schema, subject.new.schema) if subject.expected_schema else []
@@ -82,7 +84,7 @@ def fit(rule: Rule, subject: AuditSubject) -> Fitted:
         return Fitted(rule, narrowed if selected else None, faults, lost_from)
     if not rule.if_present:
         named = (name for name in rule.check.column_names() if not is_pattern(name))
-        faults += tuple(_absence(name, subject) for name in named if not has_columns(subject.new.schema, [name]))
+        faults += tuple(_absence(name, subject) for name in named if not is_present(name, subject.new.schema))
     unfit = dict(_unfit_columns(rule, selected, subject))
     usable = tuple(name for name in selected if name not in unfit)
     faults = tuple(dict.fromkeys((*faults, *unfit.values())))
@@ -116,9 +118,9 @@ def _unfit_columns(rule: Rule, names: tuple[str, ...], subject: AuditSubject) ->
     for name in names:
         try:
             with contained():
-                column_test(scope, name)
+                on_column(scope, name)
         except DataError as error:
-            yield name, str(error)
+            yield name, _absence(name, subject) if name.lower() in subject.renamed_columns else str(error)
 
 
 def with_renames(result: Result, rule: Rule, subject: AuditSubject) -> Result:

@@ -6,14 +6,28 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import pyarrow as pa
+from sqlglot import exp
 
 from dq_assets.model.columns.declared import DeclaredType
 from dq_assets.model.columns.types import find_field
+from dq_assets.model.queries.relation import Relation, has_columns
 from dq_assets.model.values import listing
 
 
 def is_pattern(name: str) -> bool:
     return "*" in name
+
+
+def is_present(name: str, schema: pa.Schema) -> bool:
+    """Return whether the name is that of a column or a field, or leads into one that is no struct.
+
+    What lies inside such a column is for the rule to judge, so it must not be skipped.
+    """
+    if has_columns(schema, [name]):
+        return True
+    starts = [name[: step.start()] for step in re.finditer(r"[.\[]", name)]
+    start = next((one for one in reversed(starts) if has_columns(schema, [one])), None)
+    return start is not None and not pa.types.is_struct(Relation("", exp.Select(), schema).column(start).type)
 
 
 def _matches(name: str, pattern: str) -> bool:
