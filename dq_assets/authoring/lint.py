@@ -15,6 +15,7 @@ from dq_assets.model.columns.types import find_field
 from dq_assets.model.errors import DataError, Place, RuleError
 from dq_assets.model.queries.relation import Relation
 from dq_assets.model.result import Status
+from dq_assets.model.selection import columns_in
 from dq_assets.model.table import Rule, TableSpec
 from dq_assets.model.values import listing
 from dq_assets.rules import lint as files
@@ -67,7 +68,7 @@ def lint(
 
 
 def _names_untyped(rule: Rule, rows: Relation) -> bool:
-    selected = rule.columns_in(rows.schema) if rule.has_pattern else ()
+    selected = columns_in(rule, rows.schema) if rule.has_pattern else ()
     fields = (find_field(rows.schema, name) for name in (*rule.check.column_names(), *selected))
     return any(field is not None and pa.types.is_null(field.type) for field in fields)
 

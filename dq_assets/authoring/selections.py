@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from dq_assets.model.errors import Place
+from dq_assets.model.selection import columns_in
 from dq_assets.model.table import Rule, TableSpec
 from dq_assets.rules.lint import LintFinding
 
@@ -21,7 +22,7 @@ class Selections:
         for rule in (rule for rule in table.rules if rule.selects_columns):
             key = rule.place, rule.expected()
             self._rules[key] = rule
-            if schema is None or rule.columns_in(schema):
+            if schema is None or columns_in(rule, schema):
                 self._may_apply.add(key)
 
     def unmatched(self) -> Iterator[LintFinding]:

@@ -11,8 +11,7 @@ from typing import Annotated, Literal
 import pyarrow as pa
 from pydantic import AfterValidator, ConfigDict, Field
 
-from dq_assets.model.columns.schema_changes import drift
-from dq_assets.model.columns.selectors import ColumnFilter, is_pattern, is_present
+from dq_assets.model.columns.selectors import ColumnFilter, is_pattern
 from dq_assets.model.errors import DataError, Place
 from dq_assets.model.examples import Examples
 from dq_assets.model.fingerprint import fingerprint
@@ -131,32 +130,6 @@ class Rule:
         named = [name for name in self.check.column_names() if not (self.has_pattern and is_pattern(name))]
         written = filter(None, (self.where, *(() if self.check.tables() else self.check.user_sql())))
         return tuple(dict.fromkeys((*named, *self.by, *(name for one in written for name in one.columns_needed()))))
-
-    def columns_in(self, schema: pa.Schema) -> tuple[str, ...]:
-        """Return the columns that a rule which `selects_columns` judges in this schema. With none it does not apply."""
-        names = self.check.column_names() if self.has_pattern or self.check.lists_columns else ()
-        if self.if_present and not all(is_present(one, schema) for one in self.columns_needed if one not in names):
-            return ()
-        found: list[str] = []
-        for name in names:
-            if is_pattern(name) and (not has_columns(schema, [name]) or name.lower() in map(str.lower, schema.names)):
-                found += self.column_filter.matching(name, schema)
-            elif is_present(name, schema):
-                found.append(name)
-        return tuple({name.lower(): name for name in found}.values()) if names else self.columns_needed
-
-    def columns_lost(self, before: pa.Schema, now: pa.Schema) -> list[str]:
-        """Return the columns whose drop, rename or new type takes them, or the whole rule, out of the selection."""
-        judged = self.columns_in(before) if self.selects_columns else ()
-        if not judged:
-            return []
-        if self.if_present:
-            needed = (name for name in self.columns_needed if is_present(name, before))
-            if absent := [name for name in needed if not is_present(name, now)]:
-                return list(dict.fromkeys([*absent, *(name for name in judged if not is_present(name, now))]))
-        kept = {name.lower() for name in self.columns_in(now)}
-        kept |= {change.column.lower() for change in drift(before, now) if not change.breaks}
-        return [name for name in judged if name.lower() not in kept]
 
     @property
     def is_row_rule(self) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dq_assets.model.columns.types import type_name
 from dq_assets.model.privacy.pii import overlaps
+from dq_assets.model.selection import columns_in
 from dq_assets.model.table import Rule, TableSpec
 from dq_assets.store.states import TableState
 
@@ -22,7 +23,7 @@ def table_columns(table: TableSpec, state: TableState) -> list[CheckedColumn]:
     if schema is None:
         return []
     checked = [
-        (rule, rule.columns_in(schema) if rule.has_pattern else rule.check.column_names()) for rule in table.rules
+        (rule, columns_in(rule, schema) if rule.has_pattern else rule.check.column_names()) for rule in table.rules
     ]
     return [
         CheckedColumn(

@@ -12,6 +12,7 @@ from dq_assets.model.columns.schema_changes import accepting, drift
 from dq_assets.model.names import TableName
 from dq_assets.model.privacy.pii import overlaps
 from dq_assets.model.records.contents import Contents
+from dq_assets.model.selection import columns_in, columns_lost
 from dq_assets.model.table import Rule, TableSpec
 from dq_assets.store.queries import Queries
 from dq_assets.store.schema import keys, table_states
@@ -228,7 +229,7 @@ def _checkpoint(
         judged = _without(judged, [rule for rule in table.rules if not rule.is_scheduled])
     elif (seen := state.seen_schema) is not None:  # a column that a rule has come to select is judged on old rows too
         selecting = (rule for rule in table.rules if rule.selects_columns)
-        if widened := [rule for rule in selecting if rule.columns_in(seen) != rule.columns_in(version.schema)]:
+        if widened := [rule for rule in selecting if columns_in(rule, seen) != columns_in(rule, version.schema)]:
             judged = _without(judged, widened)
     return {
         "audited_version": version.version,
@@ -244,7 +245,7 @@ def _accepted_on_landing(state: TableState, table: TableSpec, schema: pa.Schema)
     accepted, seen = state.accepted_schema, state.seen_schema
     if accepted is None or seen is None or state.accepted_breaks:
         return schema
-    lost = {name.lower() for rule in table.rules for name in rule.columns_lost(accepted, seen)}
+    lost = {name.lower() for rule in table.rules for name in columns_lost(rule, accepted, seen)}
     kept = {field.name.lower(): field for field in accepted if overlaps(field.name, lost)}
     return pa.schema(({field.name.lower(): field for field in schema} | kept).values()) if kept else schema
 

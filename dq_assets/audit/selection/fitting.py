@@ -12,6 +12,7 @@ from dq_assets.model.errors import DataError
 from dq_assets.model.queries.relation import has_columns
 from dq_assets.model.result import Result, Status
 from dq_assets.model.scope import AuditSubject
+from dq_assets.model.selection import columns_in, columns_lost
 from dq_assets.model.table import Rule
 from dq_assets.model.values import listing
 from dq_assets.model.wording import counted
@@ -76,8 +77,8 @@ def fit(rule: Rule, subject: AuditSubject) -> Fitted:
             return Fitted(rule, rule)
         faults = tuple(dict.fromkeys(unfit.values()))
         return Fitted(rule, replace(rule, check=rule.check.on_columns(present)), faults)
-    selected = rule.columns_in(subject.new.schema)
-    lost = rule.columns_lost(subject.expected_schema, subject.new.schema) if subject.expected_schema else []
+    selected = columns_in(rule, subject.new.schema)
+    lost = columns_lost(rule, subject.expected_schema, subject.new.schema) if subject.expected_schema else []
     faults, lost_from = tuple(_absence(name, subject) for name in lost), subject.table.name if lost else None
     if not rule.has_pattern:
         narrowed = replace(rule, check=rule.check.on_columns(selected)) if rule.check.lists_columns else rule

@@ -16,6 +16,7 @@ from dq_assets.model import sql
 from dq_assets.model.columns.declared import DeclaredType
 from dq_assets.model.errors import DataError
 from dq_assets.model.queries.relation import FILE_COLUMN, Relation, Stream, leaf
+from dq_assets.model.selection import columns_in
 from dq_assets.model.table import Rule, TableSpec
 from dq_assets.tables.files.code_columns import code_columns, number_columns
 from dq_assets.tables.files.csv_files import read_csv
@@ -129,7 +130,7 @@ def _by_name(rules: Iterable[Rule], schema: pa.Schema) -> Iterator[Rule]:
         if not rule.has_pattern:
             yield rule
         elif not rule.column_filter.types:
-            yield from (replace(rule, check=rule.check.on_columns((name,))) for name in rule.columns_in(schema))
+            yield from (replace(rule, check=rule.check.on_columns((name,))) for name in columns_in(rule, schema))
 
 
 def _known_columns(table: TableSpec, declared: Declarations) -> list[str]:
