@@ -106,7 +106,9 @@ def discover(workspace: Workspace, progress: Callable[[str], None] = lambda name
     by_source = {source: list_tables(workspace, source) for source in workspace.settings.source_names}
     present = [name for names in by_source.values() for name in names]
     register_tables(workspace, present, progress)
-    tables, there = [one for one in workspace.discovered.values() if one.listed], {TableName(name) for name in present}
+    tables = [one for one in workspace.discovered.values() if one.listed]
+    tables = [one for one in tables if not workspace.settings.is_alias(TableName(one.name))]
+    there = {TableName(name) for name in present}
     write_discovered(workspace.root, tables)
     added = sorted(name for name in present if TableName(name) not in recorded)
     unlisted = [table.name for table in tables if TableName(table.name) not in there]

@@ -23,7 +23,7 @@ from dq_assets.rules.remembered.descriptions import DescriptionChanges, descript
 from dq_assets.rules.rulebook import Rulebook
 from dq_assets.rules.settings.project import RULES_FOLDER, Settings, load_settings, rule_roots, settings_path
 from dq_assets.store.store import Records, Store
-from dq_assets.tables.base import Source, TableWriter, name_in_source, writer_of
+from dq_assets.tables.base import Source, TableWriter, writer_of
 from dq_assets.tables.registry import SourceRequest, local_lake, open_source
 
 __all__ = ["LOCAL_CATALOG", "RULES_FOLDER", "STATE_FOLDER", "Workspace", "existing_source", "store_address"]
@@ -54,7 +54,8 @@ class Workspace:
 
     def _use(self, settings: Settings) -> None:
         self.rule_roots = rule_roots(self.root, settings)
-        self.settings = settings
+        # The first is dq.yaml alone. Each load gives the second the aliases that the rule files imply.
+        self._written_settings = self.settings = settings
         self._loader = RulebookLoader(self.rule_roots, self.root, settings, self._domains)
         self._store: Store | None = None
         self._sources: dict[str, Source] = {}
@@ -62,42 +63,30 @@ class Workspace:
         self.discovered: Mapping[str, Discovered] = {}
         self._remembered_token: object = None
         self._remembered: Mapping[str, Description] = {}
-        self._is_loaded_with_store = self._has_joined_names = False
+        self._is_loaded_with_store = False
         self._unsaved: tuple[Rulebook, DescriptionChanges] | None = None
 
     def _load(self, store: Store | None) -> None:
         """Load the rulebook. Without the store, it has only the tables that files describe."""
-        path = self.root / DISCOVERED_FILE
-        if store and not self._has_joined_names:
-            self._join_names(store)
+        path, settings, held = self.root / DISCOVERED_FILE, self._written_settings, set[TableName]()
         with store.read() if store else nullcontext() as records:
             change_token = (path.exists() and path.stat().st_mtime_ns, records and records.discoveries.change_token())
             if change_token != self._discovered_token:
                 found = read_discovered(self.root) + (records.discoveries.all() if records else [])
-                names = ((self.settings.canonical(table.name), table) for table in found)
-                self.discovered = {TableName(name): table for name, table in names if self.settings.includes(name)}
+                names = ((settings.canonical(table.name), table) for table in found)
+                self.discovered = {TableName(name): table for name, table in names if settings.includes(name)}
                 self._discovered_token = change_token
             if records:
                 self._read_descriptions(records)
-        self.rulebook = self._loader.load(self._declared, self.discovered, self._remembered)
+            if records and settings.has_aliases:
+                held = {TableName(hold.table) for hold in records.holds.open()}
+        self.rulebook = self._loader.load(self._declared, self.discovered, self._remembered, held)
+        self.settings = self.rulebook.settings
         self._is_loaded_with_store = store is not None
-
-    def _join_names(self, store: Store) -> None:
-        """Move what an earlier release recorded under a warehouse table's name without its schema."""
-        settings = self.settings
-        if warehouses := {name for name, source in settings.sources.items() if source.default_namespace}:
-            with store.read() as records:
-                names = [name for name in records.renaming.names() if self.source_name(name) in warehouses]
-            if short := [name for name in names if "." not in name_in_source(name, self.source_name(name))]:
-                with store.write() as records:
-                    for name in records.renaming.names().intersection(short):
-                        if settings.key_of(name) != name:
-                            records.renaming.move(name, settings.canonical(name))
-        self._has_joined_names = True
 
     def _read_descriptions(self, records: Records) -> None:
         if (change_token := records.descriptions.change_token()) != self._remembered_token:
-            self._remembered = {self.settings.key_of(one.name): one for one in records.descriptions.all()}
+            self._remembered = {self._written_settings.key_of(one.name): one for one in records.descriptions.all()}
             self._remembered_token = change_token
 
     def recall_closed_tables(self) -> None:
@@ -111,7 +100,7 @@ class Workspace:
         """Reload the files that were edited. Each piece of work starts with this, so that an edit needs no deploy."""
         settings = load_settings(self.root)
         # Mappings are equal in any order, and the first source is the default.
-        if (settings, settings.source_names) != (self.settings, self.settings.source_names):
+        if (settings, settings.source_names) != (self._written_settings, self.settings.source_names):
             self._use(settings)
         try:
             self._load(None if self.is_first_use else self.store)

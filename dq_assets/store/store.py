@@ -27,7 +27,6 @@ from dq_assets.store.maintenance.retention import RetentionQueries
 from dq_assets.store.maintenance.shown_values import ShownValues
 from dq_assets.store.outbox import Outbox
 from dq_assets.store.profiles import Profiles
-from dq_assets.store.renaming import Renaming
 from dq_assets.store.rollups.responses import Responses, TimedIncidents
 from dq_assets.store.rollups.rule_statistics import RuleStatistics
 from dq_assets.store.rollups.scores import Scores
@@ -56,7 +55,6 @@ class Records:
         self.discoveries = Discoveries(connection)
         self.descriptions = Descriptions(connection)
         self.source_values = SourceValues(connection)
-        self.renaming = Renaming(connection)
         self.profiles = Profiles(connection)
         self.failures = Failures(connection)
         self.incidents = TimedIncidents(connection)

@@ -14,8 +14,7 @@ import pytest
 import dq_assets
 from dq_assets.engines.postgres.adapter import PostgresAdapter
 from dq_assets.polling.poll import poll
-from dq_assets.rules.settings.project import SourceSettings
-from dq_assets.tables.sql import warehouse
+from dq_assets.tables.sql import staleness, warehouse
 from tests.manual.pages import REPOSITORY, Page
 from tests.manual.test_walkthroughs import assert_shows
 from tests.services.postgres_source import database, on_postgres, server  # noqa: F401
@@ -237,22 +236,6 @@ def test_a_table_keeps_its_hold_under_either_name(on_postgres, database, tmp_pat
     project.require_healthy(then)
 
 
-def test_a_store_with_both_names_keeps_their_holds_and_history(on_postgres, database, monkeypatch, tmp_path):
-    database.sql("CREATE TABLE orders AS SELECT -1 AS amount")
-    with monkeypatch.context() as patch:
-        patch.setattr(SourceSettings, "default_namespace", None)
-        earlier = on_postgres(RULES.replace(T, "orders").replace(", id: amount", ""))
-        earlier.watch()
-        batches = {one.id for name in ("orders", "public.orders") for one in earlier.batches(name)}
-        assert (earlier.status("orders"), earlier.status("public.orders")) == ("blocked", "healthy")
-    project = dq_assets.Project(tmp_path)
-    assert (project.status("public.orders"), {one.id for one in project.batches("orders")}) == ("blocked", batches)
-    project.watch()
-    assert project.status("orders") == "blocked"
-    database.sql("UPDATE orders SET amount = 1")
-    project.require_healthy("orders")
-
-
 def test_a_status_says_when_older_rows_were_compared_and_a_reader_has_them_compared(on_postgres, database, dq):
     database.sql(ORDERS)
     project = on_postgres(RULES + WATERMARK)
@@ -268,7 +251,8 @@ def test_a_status_says_when_older_rows_were_compared_and_a_reader_has_them_compa
     assert "recent rows have been compared" not in dq("status", T)[1]
 
 
-def test_a_view_shows_a_row_with_an_old_watermark(on_postgres, database, scans):
+def test_a_view_shows_a_row_with_an_old_watermark(on_postgres, database, scans, monkeypatch):
+    monkeypatch.setattr(staleness, "QUICK_SCAN_ROWS", 1000)  # however large it is
     database.sql(ORDERS + "CREATE VIEW shop.sales AS TABLE shop.orders")
     project = on_postgres(RULES.replace(T, "shop.sales") + WATERMARK, exclude=[T])
     project.watch()
@@ -280,6 +264,22 @@ def test_a_view_shows_a_row_with_an_old_watermark(on_postgres, database, scans):
     settle(database)
     project.watch()
     assert project.status("shop.sales") == "blocked"
+
+
+@pytest.mark.parametrize(("quick_rows", "whole_scans"), [(1000, 1), (1_000_000, 2)])
+def test_a_large_view_that_filters_costs_its_new_rows(
+    on_postgres, database, scans, monkeypatch, quick_rows, whole_scans
+):
+    monkeypatch.setattr(staleness, "QUICK_SCAN_ROWS", quick_rows)
+    database.sql(ORDERS + "CREATE VIEW shop.sales AS SELECT * FROM shop.orders WHERE amount <> 0")
+    database.sql("INSERT INTO shop.orders VALUES ('2025-02-01', '2025-02-01Z', 0)")
+    settle(database)
+    project = on_postgres(RULES.replace(T, "shop.sales") + WATERMARK, exclude=[T])
+    project.watch()
+    database.sql("INSERT INTO shop.orders VALUES ('2025-12-31', '2025-12-31Z', 0), ('2025-12-31', '2025-12-31Z', -1)")
+    settle(database)
+    project.watch()
+    assert (project.status("shop.sales"), scans.count("whole")) == ("blocked", whole_scans)
 
 
 def test_a_bad_row_that_is_read_again_is_copied_once(on_postgres, database):

@@ -127,6 +127,8 @@ class RulebookLoader:
         self, roots: Sequence[Path], base: Path, settings: Settings, domains: Collection[str] | None = None
     ) -> None:
         self._roots, self._base, self._settings, self._domains = roots, base, settings, domains
+        self._written_settings = settings
+        self._held: Collection[TableName] = ()
         self._contents: dict[RuleFile, _Content] = {}
         self._files: list[RuleFile] = []
         # The file that each `contract:` names, in the order of `_linking`.
@@ -144,11 +146,12 @@ class RulebookLoader:
         declared: Sequence[TableDraft] = (),
         discovered: Mapping[str, Discovered] | None = None,
         remembered: Mapping[str, Description] | None = None,
+        held: Collection[TableName] = (),
     ) -> Rulebook:
         """Return the current rulebook.
 
         `declared` are the tables that Python code describes. `discovered` are those found in sources, and `remembered`
-        the store's descriptions, both by name in lower case.
+        the store's descriptions, both by name in lower case. The names in `held` have holds, so none is an alias.
         """
         files = rule_files(self._roots, self._base)
         known_rules: dict[Hashable, Any] = {}
@@ -158,12 +161,22 @@ class RulebookLoader:
             contents[file] = contents.get(file) or self._contents.get(file) or self._read(file, known_rules)
         given = (files, contracts, list(declared), discovered or {}, remembered or {})
         before = (self._files, self._contracts, self._declared, self._discovered, self._remembered)
-        if self._rulebook is None or given != before:
+        if self._rulebook is None or given != before or held != self._held:
             self._files, self._contracts, self._declared, self._discovered, self._remembered = given
-            self._contents = contents
+            self._contents, self._held = contents, held
+            self._find_aliases()
             self._by_asset_key = tables_by_asset_key(self._declared, self._discovered)
             self._rulebook = self._merge()
         return self._rulebook
+
+    def _find_aliases(self) -> None:
+        """Let a table's other spelling stand for the one that its file gives, unless that would hide anything."""
+        if self._written_settings.has_aliases:
+            written = [draft.name for file in self._files for draft in self._contents[file].drafts]
+            of_assets = [name for name, table in self._discovered.items() if table.asset]
+            taken = [*(draft.name for draft in self._declared), *of_assets, *self._remembered, *self._held]
+            if (settings := self._written_settings.with_aliases(written, taken)) != self._settings:
+                self._settings, self._resolved = settings, {}
 
     def _contract_file(self, file: RuleFile, draft: LinkedDraft) -> RuleFile | None:
         path = contract_path(draft.path, file.path, self._base)
@@ -237,8 +250,8 @@ class RulebookLoader:
         for draft in self._declared:
             drafts[self._key(draft)].append(draft)
         for name, table in self._discovered.items():
-            key = TableName(name)
-            drafts[key] = drafts[key] or [TableDraft(table.name, Place(DISCOVERED_FILE))]
+            if not self._settings.is_alias(key := TableName(name)):
+                drafts[key] = drafts[key] or [TableDraft(table.name, Place(DISCOVERED_FILE))]
         self._resolved = {
             key: self._resolve(key, drafts[key], folders.get(key)) for key in dict.fromkeys([*folders, *drafts])
         }

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from datetime import time, timedelta
 from fnmatch import fnmatchcase
 from functools import cache
@@ -170,12 +171,17 @@ class SourceSettings(Strict, json_schema_extra=_with_adapters):
             return "default"
         return None if self.type in SOURCE_TYPES else _default_namespace(self.type)
 
+    @property
+    def keeps_spelling(self) -> bool:
+        """Whether a table of the default schema is named as its file writes it, on which asset keys and ids rest."""
+        return self.type in ("spark", "trino")
+
     def own_name(self, table: str) -> str:
-        """Return a table's one name in this source: with its schema in a warehouse, and at its shortest in DuckDB.
+        """Return a table's one name in this source: with its schema in most warehouses, and shortest in DuckDB.
 
         A pattern gets no schema, since it may stand for tables of several.
         """
-        if not re.search(r"[.*?\[]", table) and (namespace := self.default_namespace):
+        if not self.keeps_spelling and not re.search(r"[.*?\[]", table) and (namespace := self.default_namespace):
             return f"{namespace}.{table}"
         name = table.partition(".")[2] if self.is_database_of(table) else table
         return re.sub(r"(?i)^main\.(?=[^.]+$)", "", name) if self.type == "duckdb" else name
@@ -218,6 +224,8 @@ class Settings(Strict):
     openmetadata: OpenMetadataSettings | None = None
     policy: PolicySettings | None = None
     _document: Any = PrivateAttr(None)
+    # By source and a table's other spelling in lower case, the name that its file gives it there.
+    _aliases: dict[tuple[str, str], str] = PrivateAttr({})
 
     @model_validator(mode="after")
     def _written_rules_have_a_severity(self) -> Self:
@@ -269,16 +277,46 @@ class Settings(Strict):
         return source, self._own_name(source, table)
 
     def _own_name(self, source: str, table: str) -> str:
-        return self.sources[source].own_name(table) if source in self.sources else table
+        if (configured := self.sources.get(source)) is None:
+            return table
+        if configured.keeps_spelling:
+            return self._aliases.get((source, table.lower()), table)
+        return configured.own_name(table)
+
+    @property
+    def has_aliases(self) -> bool:
+        """Whether the rule files can decide a table's name."""
+        return any(source.keeps_spelling for source in self.sources.values())
+
+    def with_aliases(self, written: Iterable[str], taken: Iterable[str]) -> Self:
+        """Return settings in which each written name's other spelling means it too, unless that is written or taken."""
+        located = [self.locate(table) for table in written]
+        in_use = {(source, name.lower()) for source, name in (*located, *map(self.locate, taken))}
+        aliases = {}
+        for source, name in located:
+            if (configured := self.sources.get(source)) and configured.keeps_spelling:
+                prefix, folded = f"{configured.default_namespace}.", name.lower()
+                other = folded.removeprefix(prefix) if "." in name else prefix + folded
+                if (source, other) not in in_use:
+                    aliases[source, other] = name
+        settings = self.model_copy()
+        settings._aliases = aliases
+        return settings
+
+    def is_alias(self, table: TableName) -> bool:
+        """Return whether a name that is otherwise canonical stands for a table that its file spells differently."""
+        return bool(self._aliases) and self.key_of(table) != table
 
     def spellings(self, table: str, *, in_project: bool = False) -> tuple[str, ...]:
         """Return the names by which a pattern can match a table. With `in_project`, other sources must be named."""
         source, name = self.locate(table)
-        in_main = "." not in name and source in self.sources and self.sources[source].type == "duckdb"
-        names = (name, f"main.{name}") if in_main else (name,)
-        namespace, _, bare = name.rpartition(".")
-        if source in self.sources and namespace.lower() == self.sources[source].default_namespace:
-            names = (name, bare)
+        names, (namespace, _, bare) = [name], name.rpartition(".")
+        if configured := self.sources.get(source):
+            default = "main" if configured.type == "duckdb" else configured.default_namespace
+            if default and not namespace:
+                names.append(f"{default}.{name}")
+            elif namespace.lower() == configured.default_namespace and not configured.keeps_spelling:
+                names.append(bare)
         implied = names if not in_project or self.canonical(table) == name else ()
         return (*implied, *(f"{source}.{one}" for one in names))
 

@@ -9,6 +9,9 @@ from pydantic import BaseModel
 from dq_assets.engines.warehouse.adapter import TableCounters
 from dq_assets.tables.sql.content import Window
 
+# With fewer rows, a table is compared whole rather than left to counters that may lag or do not fit it.
+QUICK_SCAN_ROWS = 1_000_000
+
 
 class Reading(BaseModel, frozen=True):
     """What the catalog said before a scan began, so that the scan saw all that it stands for."""
@@ -38,11 +41,14 @@ class Readings(BaseModel, frozen=True):
     def misses_rows(self) -> bool:
         """Whether more rows were inserted than scans have found, as when their watermark was too old.
 
-        For a view, the inserts are those into the tables that it reads.
+        For a view, the inserts are those into the tables that it reads. They say nothing of one that filters or groups
+        rows, so a large one is left to the slower comparison.
         """
         now, then = self.last.counters, self.whole.counters
         if now is None or then is None:
             return False
+        if now.is_view and then.inserted >= QUICK_SCAN_ROWS and then.inserted > self.whole.rows:
+            return now.inserted < then.inserted
         return not 0 <= now.inserted - then.inserted <= self.last.rows - self.whole.rows
 
     def caught_up(self, now: Reading) -> "Readings":

@@ -24,14 +24,12 @@ from dq_assets.tables.registry import SourceRequest
 from dq_assets.tables.sql.content import Content, readable_type
 from dq_assets.tables.sql.observations import Observation, Scan
 from dq_assets.tables.sql.scanned import ScannedSource
-from dq_assets.tables.sql.staleness import Need, Reading, Readings, Situation
+from dq_assets.tables.sql.staleness import QUICK_SCAN_ROWS, Need, Reading, Readings, Situation
 from dq_assets.tables.sql.warehouse_version import WarehouseVersion
 from dq_assets.tables.sql.window import SMALL_TABLE_ROWS, Measurer
 
 # Where nothing shows that a table is unchanged, its audit uses the poll's scan if that is no older than this.
 REUSE_SECONDS = 300
-# For a reader, a table with fewer rows is compared whole rather than left to counters that may lag.
-QUICK_SCAN_ROWS = 1_000_000
 # A poll that has scanned this many tables lists the whole source once, instead of looking up each further table.
 SCANS_BEFORE_LISTING = 5
 
