@@ -180,3 +180,15 @@ def test_references_reads_the_parent_once_for_rows_that_are_newer_than_the_stati
     (tmp_path / "t.yaml").write_text("table: t\nchecks:\n  - references: {column: id, table: parent, to: id}")
     (result,) = dq_assets.check(tmp_path / "t.yaml", engine="postgres")
     assert (result.status, result.failing_rows) == ("fail", 10_000)
+
+
+@pytest.mark.parametrize("exact", ["int8", "numeric(18, 0)"])
+def test_references_compares_a_double_with_an_exact_number(database, tmp_path, monkeypatch, exact):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dq.yaml").write_text(json.dumps({"sources": {"db": {"type": "postgres", "url": database.url}}}))
+    database.sql(f"""CREATE TABLE t (id {exact}); INSERT INTO t VALUES (1), (2), (NULL), ({2**53}), ({2**53 + 1});
+        CREATE TABLE parent (id float8); INSERT INTO parent VALUES (1), (2.5), ('NaN'), ({2**53});
+        GRANT SELECT ON t, parent TO reader""")
+    (tmp_path / "t.yaml").write_text("table: t\nchecks:\n  - references: {column: id, table: parent, to: id}")
+    (result,) = dq_assets.check(tmp_path / "t.yaml", engine="postgres")
+    assert (result.status, result.failing_rows) == ("fail", 2)

@@ -54,6 +54,11 @@ class Translation(StrictRewriter):
                 return own(divided, node.this, node.expression)
             case exp.TimestampTrunc() if types == {pa.date32()}:  # it would be given a zone
                 node.set("this", own("x::timestamp", node.this))
+            case exp.TryCast():  # a value that cannot be cast is an error, and not NULL
+                value = node.this
+                if isinstance(value, exp.Cast) and value.to.is_type("double") and node.to.is_type("decimal"):
+                    value = own("x::text", value)  # a direct cast keeps only 15 digits
+                return self._rewritten(sql.cast(value, node.to))
             case exp.Cast() if is_to_text(node):
                 return own(IN_ORDER, super()._rewritten(node))
             case exp.Predicate() if any(self._types_of(side) == {pa.float32()} for side in node.iter_expressions()):
