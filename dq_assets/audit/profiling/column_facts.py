@@ -1,5 +1,6 @@
 """Measures the facts that `dq suggest` drafts rules from. Unlike the monitors' profiles, they include cell values."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -50,6 +51,11 @@ class ColumnFacts:
         ends = pa.array([self.least, self.greatest])
         fitting = (name for name in FORMATS if pc.all(pc.match_substring_regex(ends, _whole(name))).as_py())
         return next(fitting, None)
+
+
+def words_of(name: str) -> list[str]:
+    """Return the words of a name in snake or camel case, in lower case."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def _whole(format_: str) -> str:

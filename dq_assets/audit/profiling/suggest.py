@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from dq_assets.audit.planner import Planner
-from dq_assets.audit.profiling.column_facts import ColumnFacts, measure_columns
+from dq_assets.audit.profiling.column_facts import ColumnFacts, measure_columns, words_of
+from dq_assets.audit.profiling.personal import personal_columns
 from dq_assets.checks.rows.membership import BUILT_IN_SETS
 from dq_assets.model.columns.types import is_moment, is_number, is_text
 from dq_assets.model.errors import DataError
@@ -26,6 +27,8 @@ ENOUGH_FOR_ANY_KEY = 10_000
 MAX_CATEGORIES = 12
 LEAST_PER_CATEGORY = 5
 MAX_SEGMENT_COLUMNS = 6
+# A label with this many digits could be a phone or account number, in a form that no pattern knows.
+PHONE_DIGITS = 7
 
 
 def _vocabulary(words: str) -> frozenset[str]:
@@ -81,10 +84,14 @@ _STANDARDS = {"currency": "iso_4217", "country": "iso_3166"}
 
 
 def suggest(rows: Relation, planner: Planner, now: datetime, pii: Collection[str] = ()) -> Draft:
-    """Return the keys of a rule file for these rows. Each rule has its reason, and none quotes a `pii` value."""
+    """Return the keys of a rule file for these rows. Each rule has its reason, and none quotes a personal value.
+
+    `pii` names the columns that are known to be personal. The draft lists them, and those that look so.
+    """
     columns = measure_columns(rows, planner, partial(_may_be_key, rows.name))
     if not columns or not columns[0].rows:
         raise DataError(f"{rows.name} has no rows to learn from; give data that is typical of the table")
+    pii = [*pii, *(name for name in personal_columns(rows, planner) if not overlaps(name, pii))]
     drafts: list[Draft] = [{"row_count": {"min": 1}, "reason": "An empty table usually means that a load failed."}]
     key = next((found for found in columns if found.distinct == found.rows), None)
     if key:
@@ -104,7 +111,7 @@ def suggest(rows: Relation, planner: Planner, now: datetime, pii: Collection[str
         elif is_text(found.column.type):
             drafts += _text(found, may_quote=not overlaps(found.column.name, pii))
     plain = [found for found in columns if not overlaps(found.column.name, pii)]
-    return _watermark(plain) | _categories(plain) | {"checks": drafts}
+    return ({"pii": pii} if pii else {}) | _watermark(plain) | _categories(plain) | {"checks": drafts}
 
 
 def _watermark(columns: list[ColumnFacts]) -> Draft:
@@ -135,25 +142,23 @@ def _is_category(found: ColumnFacts) -> bool:
 def _is_plain(found: ColumnFacts) -> bool:
     """Whether a category's values are labels or short codes. Capitalised words could be people's names."""
     values = [value for value, _ in found.counts or ()]
-    is_named = (_words(found.column.name) or [""])[-1] in _CATEGORY | _PLAIN
+    is_named = (words_of(found.column.name) or [""])[-1] in _CATEGORY | _PLAIN
     label = r"[\w .+/-]{0,30}" if is_named else r"[A-Z\d]{1,3}"
+    if any(sum(map(str.isdigit, value)) >= PHONE_DIGITS for value in values):
+        return False
     return bool(values) and not _says(found, _KEY) and all(re.fullmatch(label, value) for value in values)
 
 
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-
-
 def _says(found: ColumnFacts, vocabulary: frozenset[str]) -> bool:
-    return not vocabulary.isdisjoint(_words(found.column.name))
+    return not vocabulary.isdisjoint(words_of(found.column.name))
 
 
 def _may_be_key(table: str, found: ColumnFacts) -> bool:
     """Whether the column looks like the table's key. In a small sample, other columns are often unique by accident."""
     if not (is_text(found.column.type) or pa.types.is_integer(found.column.type)):
         return False
-    *subject, last = _words(found.column.name) or [""]
-    entity = (_words(table.rpartition(".")[2]) or [""])[-1]
+    *subject, last = words_of(found.column.name) or [""]
+    entity = (words_of(table.rpartition(".")[2]) or [""])[-1]
     if last in _KEY and (not subject or entity in (subject[-1], f"{subject[-1]}s", f"{subject[-1]}es")):
         return True
     if found.position == 0 and last not in _KEY:
@@ -205,7 +210,7 @@ def _past(found: ColumnFacts, now: datetime) -> Iterator[Draft]:
 
 def _text(found: ColumnFacts, *, may_quote: bool) -> Iterator[Draft]:
     name, values = found.column.name, sorted(value for value, _ in found.counts or ())
-    standard = next((_STANDARDS[word] for word in _words(name) if word in _STANDARDS), None)
+    standard = next((_STANDARDS[word] for word in words_of(name) if word in _STANDARDS), None)
     if found.in_format == found.present:
         reason = f"All {found.present:,} values have this form."
         yield {"matches": {"column": name, "format": found.likely_format}, "reason": reason}
@@ -226,7 +231,7 @@ def _text(found: ColumnFacts, *, may_quote: bool) -> Iterator[Draft]:
 def _is_closed_list(found: ColumnFacts) -> bool:
     """Whether the column's values seem to be a complete list of categories that identify nobody."""
     counts = dict(found.counts or ())
-    is_named = (_words(found.column.name) or [""])[-1] in _CATEGORY
+    is_named = (words_of(found.column.name) or [""])[-1] in _CATEGORY
     if (
         not 2 <= len(counts) <= MAX_CATEGORIES
         or _says(found, _PERSONAL)
