@@ -22,15 +22,15 @@ app.add_typer(contract, name="contract")
 
 @app.command("import")
 def import_(
-    paths: Annotated[list[Path], typer.Argument(help="Files or folders, optionally after the word gx or dbt.")],
+    paths: Annotated[list[Path], typer.Argument(help="Files or folders, optionally after gx, dbt or soda.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The folder to write to.")] = Path("rules"),
-    table: Annotated[str | None, typer.Option(help="The table's name. For dbt also a pattern, like 'sales.*'.")] = None,
+    table: Annotated[str | None, typer.Option(help="The table's name, or for dbt and Soda like 'sales.*'.")] = None,
     force: Force = False,
     format_: AsFormat = Format.TABLE,
 ) -> None:
-    """Turn Great Expectations suites or dbt tests into rules.
+    """Turn Great Expectations suites, dbt tests or SodaCL checks into rules.
 
-    It reads suites, dbt projects and dbt manifests, writes rule files, and lists what it had to leave out.
+    It reads suites, dbt projects and manifests, and SodaCL files. It writes rule files, and lists what it left out.
     """
     from dq_assets.rules.generating.drafting import save
     from dq_assets.rules.importers.fitting import files_for
@@ -43,7 +43,7 @@ def import_(
     files, left_out = files_for(out, imported)
     advice = list(dict.fromkeys(one.advice for _, one in imported if one.advice and one.tables))
     if any("*" in file.table for file in files):
-        raise DqError(f'--table "{table}": a pattern is for dbt models only; give the whole name')
+        raise DqError(f'--table "{table}": a pattern is for dbt and Soda only; give the whole name')
     save(files, out, overwrite=force)
     if format_ is Format.JSON:
         written = [{"table": file.table, "file": str(file.path(out)), "rules": file.rules} for file in files]
@@ -60,7 +60,7 @@ def import_(
         for sentence in advice:
             say(sentence)
     if not files:
-        raise DqError(f"nothing to import in {', '.join(map(str, paths))}; give expectation suites or dbt schema files")
+        raise DqError(f"nothing to import in {', '.join(map(str, paths))}; give GX suites, dbt schema files or SodaCL")
 
 
 @app.command()

@@ -9,9 +9,11 @@ from dq_assets.rules.importers.base import Imported, Importer, LeftOut
 from dq_assets.rules.importers.dbt import DbtImporter
 from dq_assets.rules.importers.dbt.project import PROJECT_FILE
 from dq_assets.rules.importers.gx import GxImporter
+from dq_assets.rules.importers.soda import SodaImporter
 
 # What the tools generate or download; none of it is the team's own tests.
 _NOT_SOURCES = {"target", "dbt_packages", "dbt_modules", "uncommitted", "node_modules", "venv", "logs"}
+_EXPECTED = "an expectation suite, a SodaCL file, or dbt's schema file or manifest"
 
 
 def read_paths(
@@ -42,7 +44,7 @@ def read_paths(
             converted = [_skipped(problem.place, "the whole file", problem.message) for problem in error.problems]
         if named and not converted:
             tools = " or ".join(sorted(importers, reverse=True))
-            message = f"this is no {tools} file with tests; give an expectation suite, or dbt's schema file or manifest"
+            message = f"this is no {tools} file with tests; give {_EXPECTED}"
             raise RuleError([Problem(place, message)])
         found += converted
     return found
@@ -59,4 +61,4 @@ def _walk(root: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith(suffixes) and name[0] != ".")
 
 
-IMPORTERS: dict[str, Callable[[], Importer]] = {"dbt": DbtImporter, "gx": GxImporter}
+IMPORTERS: dict[str, Callable[[], Importer]] = {"dbt": DbtImporter, "gx": GxImporter, "soda": SodaImporter}

@@ -10,7 +10,8 @@ from sqlglot import exp
 from dq_assets.model import sql
 from dq_assets.model.values import parse_number
 from dq_assets.rules.importers.dbt.columns import bounds, exactly, is_constant, within
-from dq_assets.rules.importers.dbt.translation import DbtTest, TranslatedTest, Translator, fill, no_rows, spelled
+from dq_assets.rules.importers.dbt.translation import DbtTest, TranslatedTest, Translator, no_rows
+from dq_assets.rules.importers.sql_templates import fill, spelled
 
 Limits = Callable[[DbtTest], dict[str, Any]]
 _SHARE_PRESENT = "COUNT($value) / NULLIF(COUNT(*), 0)"

@@ -10,15 +10,8 @@ from dq_assets.checks.rows.text import portable_regex
 from dq_assets.model import sql
 from dq_assets.model.queries.user_sql import parse_sql
 from dq_assets.model.values import Quoted, as_list, parse_number
-from dq_assets.rules.importers.dbt.translation import (
-    DbtTest,
-    TranslatedTest,
-    Translator,
-    each_row,
-    fill,
-    no_rows,
-    spelled,
-)
+from dq_assets.rules.importers.dbt.translation import DbtTest, TranslatedTest, Translator, each_row, no_rows
+from dq_assets.rules.importers.sql_templates import fill, spelled
 
 
 def _not_null(test: DbtTest) -> TranslatedTest:

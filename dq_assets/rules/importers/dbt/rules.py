@@ -9,7 +9,8 @@ from dq_assets.model.queries.user_sql import parse_sql
 from dq_assets.model.values import parse_number
 from dq_assets.rules.importers.dbt.aggregates import TABLE_TESTS
 from dq_assets.rules.importers.dbt.columns import COLUMN_TESTS
-from dq_assets.rules.importers.dbt.translation import DbtTest, TranslatedTest, is_true, no_rows, resolved, spelled
+from dq_assets.rules.importers.dbt.translation import DbtTest, TranslatedTest, is_true, no_rows, resolved
+from dq_assets.rules.importers.sql_templates import spelled
 
 _TRANSLATORS = COLUMN_TESTS | TABLE_TESTS
 _CONFIG = {"severity", "where", "enabled", "warn_if", "error_if", "fail_calc", "name", "description", "meta", "tags"}
