@@ -10,13 +10,13 @@ from decimal import Decimal
 import pyarrow as pa
 
 from dq_assets.audit.stateless import check_table
-from dq_assets.checks.rows.keys import Unique
 from dq_assets.engines.base import Engine
 from dq_assets.model.columns.literals import read_as
 from dq_assets.model.columns.selectors import is_pattern
 from dq_assets.model.columns.types import type_name
 from dq_assets.model.errors import DataError, Place
 from dq_assets.model.examples import Examples, Row, RowSet
+from dq_assets.model.privacy.pii import overlaps
 from dq_assets.model.queries.relation import Relation
 from dq_assets.model.result import Status
 from dq_assets.model.table import Rule, TableSpec
@@ -75,7 +75,7 @@ def try_examples(rulebook: Rulebook, table: TableSpec, rule: Rule, now: datetime
 
 
 def _cases(rule: Rule, written: RowSet) -> list[tuple[Rule, RowSet]]:
-    if written.bracketed or not written.rows or not rule.is_row_rule or isinstance(rule.check, Unique):
+    if written.bracketed or not written.rows or not rule.is_row_rule or rule.check.dimension == "uniqueness":
         return [(rule, written)]
     # A share means nothing for one row.
     return [(replace(rule, mostly=Decimal(1)), RowSet((row,), row.line)) for row in written.rows]
@@ -106,7 +106,7 @@ def _own_rows(table: TableSpec, rule: Rule, examples: Examples, example: RowSet)
     for row in example.rows if rule.is_row_rule else ():
         # Otherwise a misspelt column would be NULL, and pass.
         named = (name for name in rule.check.column_names() if not (rule.has_pattern and is_pattern(name)))
-        if absent := [name for name in named if name.lower() not in dict(row.cells)]:
+        if absent := [name for name in named if not overlaps(name, dict(row.cells))]:
             raise DataError(f'a row has no "{absent[0]}"; give it a value, or null')
     every_row = [row for written in (*examples.passing, *examples.failing) for row in written.rows]
     return _arrow_table(example.rows, _column_types(every_row, declared_schema(table)), table.zone)

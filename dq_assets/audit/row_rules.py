@@ -12,6 +12,7 @@ from dq_assets.model import sql
 from dq_assets.model.check import RowCheck, RowTest, Verdict
 from dq_assets.model.columns.types import find_field
 from dq_assets.model.kind import Check
+from dq_assets.model.path_tests import row_test
 from dq_assets.model.queries.measure import SAMPLE_ROWS, Count, Rows
 from dq_assets.model.result import Status
 from dq_assets.model.scope import Scope
@@ -29,7 +30,7 @@ class RowRule:
     def of(scope: Scope, check: Check) -> "RowRule":
         """Return the scope's rule with the predicate of this row check, or raise DataError."""
         assert isinstance(check, RowCheck)
-        return RowRule(scope, check.test(scope))
+        return RowRule(scope, row_test(check, scope))
 
     @cached_property
     def broken(self) -> exp.Expr:

@@ -13,6 +13,7 @@ from dq_assets.authoring.rule_files import Selection, select_rules
 from dq_assets.authoring.selections import Selections
 from dq_assets.model.columns.types import find_field
 from dq_assets.model.errors import DataError, Place, RuleError
+from dq_assets.model.queries.paths import require_path
 from dq_assets.model.queries.relation import Relation
 from dq_assets.model.result import Status
 from dq_assets.model.selection import columns_in
@@ -135,7 +136,7 @@ class _Linter:
     def _absent(self, rows: Relation, names: Sequence[str], start: Place) -> Iterator[LintFinding]:
         for name in names:
             try:
-                rows.column(name)
+                require_path(rows, name)
             except DataError as error:
                 message = f"{error}{self._known.caveat(rows.name)}"
                 yield LintFinding(self.mentions.find(name, start), "error", "unknown-column", message)

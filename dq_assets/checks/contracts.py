@@ -17,6 +17,7 @@ from dq_assets.model.check import RowCheck, RowTest, TableCheck, Verdict
 from dq_assets.model.columns.literals import choices
 from dq_assets.model.columns.types import type_name
 from dq_assets.model.errors import DataError
+from dq_assets.model.path_tests import row_test
 from dq_assets.model.queries.measure import Count, Measure
 from dq_assets.model.queries.user_sql import UserSql
 from dq_assets.model.result import Status
@@ -138,11 +139,11 @@ class Tolerated(Bounds, TableCheck):
         return self.rule.column_names()
 
     def measures(self, scope: Scope) -> Mapping[str, Measure]:
-        test = self.rule.test(scope)
+        test = row_test(self.rule, scope)
         return {"failing": Count(scope.rows, sql.all_of(test.judged, test.failing)), "rows": Count(scope.rows)}
 
     def judge(self, values: Mapping[str, Any], scope: Scope) -> Verdict:
-        test, failing, rows = self.rule.test(scope), values["failing"], values["rows"]
+        test, failing, rows = row_test(self.rule, scope), values["failing"], values["rows"]
         query = scope.rows.select(where=sql.all_of(test.judged, test.failing))
         value = Decimal(failing) * 100 / max(rows, 1) if self.percent else failing
         verdict = judge_value(self, self._subject, value, scope, query)

@@ -1,7 +1,7 @@
 """What the dialects share. Rules have DuckDB's meaning, and what a dialect cannot give that meaning is an error."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import tzinfo
 from functools import cache
 from typing import ClassVar
@@ -11,24 +11,39 @@ from sqlglot import exp, parse_one
 from sqlglot.errors import UnsupportedError
 
 from dq_assets.model import sql
+from dq_assets.model.queries.elements import OPERATION, VALUE_TYPE, Operation, feature_of
 from dq_assets.model.queries.keys import LOOKUP
 from dq_assets.model.queries.relation import attachment, fresh_name
+
+NO_TRANSLATION = "has no translation"
+# A dialect's SQL for the operations on lists, maps and JSON that it has, as functions of their arguments.
+Operations = Mapping[Operation, Callable[..., exp.Expr]]
 
 
 def untranslated(name: str, dialect: str) -> UnsupportedError:
     return UnsupportedError(
-        f"{name.lower()}() has no translation; use another function, "
+        f"{name.lower()}() {NO_TRANSLATION}; use another function, "
         f"or write the file's SQL for this engine with dialect: {dialect}"
     )
 
 
-def portable_copy(query: exp.Expr, dialect: str, known: Collection[str]) -> exp.Paren:
+def portable_copy(query: exp.Expr, dialect: str, known: Collection[str], operations: Operations) -> exp.Paren:
     """Return a copy of the query in brackets, or raise UnsupportedError if it calls a function that is not known.
 
     sqlglot hands on by name a function that it has no node for, and the engine's own of that name may differ.
     """
     root = exp.Paren(this=query.copy())
-    for call in reversed(list(root.find_all(exp.Anonymous))):
+    for call in reversed(list(root.find_all(exp.Anonymous, exp.Array, exp.TryCast))):
+        if operation := call.meta_get(OPERATION):
+            if operation not in operations:
+                raise UnsupportedError(
+                    f"{feature_of(operation)} {NO_TRANSLATION}; use expression, with dialect: {dialect}"
+                )
+            translated = operations[operation](*call.expressions)
+            translated.meta[VALUE_TYPE] = call.meta_get(VALUE_TYPE)
+            call.replace(translated)
+        if operation or not isinstance(call, exp.Anonymous):
+            continue
         name, arguments = call.name.lower(), call.expressions
         if attachment(call) or sql.is_native(call, dialect) or name in known:
             continue
@@ -169,6 +184,7 @@ class Rewriter:
     dialect: ClassVar[str]
     # The functions without a sqlglot node that it translates, or has with the same name and meaning.
     functions: ClassVar[Collection[str]]
+    operations: ClassVar[Operations] = {}
 
     def __init__(self, schemas: Iterable[pa.Schema], zone: tzinfo) -> None:
         self._zone = zone
@@ -180,7 +196,7 @@ class Rewriter:
 
     def of(self, query: exp.Expr) -> exp.Expr:
         """Return the query in the dialect, or raise UnsupportedError."""
-        root = portable_copy(query, self.dialect, self.functions)
+        root = portable_copy(query, self.dialect, self.functions, self.operations)
         for group in root.find_all(exp.Group):
             self._spell_out(group)
         for alias in reversed(list(root.find_all(exp.Alias))):
@@ -215,6 +231,8 @@ class Rewriter:
     def _types_of(self, value: exp.Expr) -> set[pa.DataType]:
         """Return the types that a value may have, or none if that is not known."""
         value = value.unnest()
+        if (type_ := value.meta_get(VALUE_TYPE)) is not None:
+            return {type_}
         if isinstance(value, exp.Min | exp.Max | exp.Coalesce):
             return self._types_of(value.this)
         if isinstance(value, exp.Cast) and value.to.is_type("date"):

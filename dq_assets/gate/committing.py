@@ -20,7 +20,7 @@ from dq_assets.model.records.decision import PolicyAnswer
 from dq_assets.model.result import Report
 from dq_assets.project.session import Session, open_existing
 from dq_assets.tables.base import Removal, TableVersion
-from dq_assets.watch.finding_review import review_findings
+from dq_assets.watch.finding_review import review_after_additions, review_findings
 from dq_assets.watch.row_loss import follow_write
 from dq_assets.watch.table_changes import audit_changes
 
@@ -99,6 +99,8 @@ def _after_commit(committed: Batch, decision: Decision) -> Attempt:
         if staged.removes_rows or batch.quarantined_rows:
             judged = partitions_named(table, {key for result in decision.report for key in result.by_partition})
             review_findings(session, landed, (*staged.partitions, *judged))
+        else:
+            review_after_additions(session, landed)
     except FAULTS as error:  # the rows have landed, and a caller who saw a failure would send them again
         log.warning("batch %s is published, and the next watch pass will finish its records: %s", batch.id, error)
         return Attempt(outcome)

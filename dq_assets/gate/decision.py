@@ -150,6 +150,7 @@ def _undone_by_quarantine(staged: StagedWrite, rules: list[Rule]) -> list[str]:
         if rule.severity.at_least(Severity.QUARANTINE)
         and (
             (staged.request.write == "merge" and rule.check.dimension == "uniqueness")
+            or rule.check.needs_other_rows
             or any(staged.session.workspace.rulebook.find(name) is staged.table for name in rule.tables())
         )
     ]

@@ -71,10 +71,16 @@ class RowCheck(Check):
     reports_values = False
     # For a kind that has its own view of NULL, and so takes no `nulls`: whether it fails, or is a value like any other.
     own_nulls: ClassVar[Literal["fail", "value"] | None] = None
+    # Whether it reads its columns together, as a key or a record. It is then given a value inside JSON as text.
+    reads_key: ClassVar[bool] = False
+    # Whether it asks if a value is above or below another, so that a date inside JSON must not be read as text.
+    compares_order: ClassVar[bool] = False
+    # Why it takes no path with `[]`, and what to do instead.
+    no_elements: ClassVar[str | None] = None
 
     @abstractmethod
     def test(self, scope: Scope) -> RowTest:
-        """Return the predicate that finds the failing rows of the scope."""
+        """Return the predicate that finds the failing rows of the scope. `row_test` adds paths to it."""
 
 
 class TableCheck(Check):

@@ -51,6 +51,8 @@ class Check(Strict, ABC):
     groups_by_day: ClassVar[bool] = False
     # Whether it passes or fails each row by itself.
     judges_rows: ClassVar[bool] = False
+    # Whether a row can fail for want of another row, so that adding rows can mend a failure, and quarantine cause one.
+    needs_other_rows: ClassVar[bool] = False
     # Whether it judges how values are written, so that a text file's `1.50` must not be read as a number.
     judges_spelling: ClassVar[bool] = False
     # Whether it judges an unpartitioned table whole, and not just its new rows.

@@ -17,7 +17,7 @@ from dq_assets.model.names import TableName
 from dq_assets.model.partition import WHOLE, Partition, Partitioning
 from dq_assets.model.privacy.masking import Json, mask, to_json
 from dq_assets.model.privacy.pii import overlaps, reaches_result
-from dq_assets.model.queries.relation import Relation, has_columns
+from dq_assets.model.queries.relation import Column, Relation, has_columns
 from dq_assets.model.queries.user_sql import UserSql, name_of, selecting_undated
 from dq_assets.model.records.history import History
 from dq_assets.model.records.profile import Profile
@@ -111,6 +111,8 @@ class Scope:
     partitions: tuple[Partition, ...]
     # Whether it is the group of rows whose partition column is NULL.
     undated: bool = False
+    # While a kind tests the values at the end of paths: those values, which `rows` then gives as columns.
+    path_values: Mapping[str, Column] = field(default_factory=dict, compare=False)
 
     @property
     def table(self) -> TableSpec:
@@ -155,7 +157,8 @@ class Scope:
 
     @property
     def rows(self) -> Relation:
-        return self.unfiltered.filter(self.where)
+        rows = self.unfiltered.filter(self.where)
+        return replace(rows, path_values=self.path_values) if self.path_values else rows
 
     @property
     def still_filling(self) -> bool:

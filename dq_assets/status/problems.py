@@ -10,6 +10,7 @@ from sqlglot import exp
 
 from dq_assets.model.errors import DataError, Place, RuleError
 from dq_assets.model.names import TableName
+from dq_assets.model.queries.paths import require_path
 from dq_assets.model.queries.relation import Relation
 from dq_assets.model.table import QUARANTINE_SUFFIX, Rule, TableSpec
 from dq_assets.rules import lint
@@ -96,7 +97,7 @@ class _Names:
         for name, start in named:
             if name.lower() not in known:
                 try:
-                    Relation(table.name, exp.Select(), schemas[0]).column(name)
+                    require_path(Relation(table.name, exp.Select(), schemas[0]), name)
                 except DataError as error:
                     yield LintFinding(self._mentions.find(name, start), "error", "unknown-column", str(error))
 

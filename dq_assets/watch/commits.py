@@ -26,7 +26,7 @@ from dq_assets.store.states import TableState
 from dq_assets.store.store import Records
 from dq_assets.tables.base import Load, TableVersion
 from dq_assets.watch.copies import copy_bad_rows, replace_copies
-from dq_assets.watch.finding_review import review_findings
+from dq_assets.watch.finding_review import review_after_additions, review_findings
 from dq_assets.watch.new_rows import NewRows, find_new_rows, with_statistics_of_the_rest
 from dq_assets.watch.row_loss import save_contents
 
@@ -69,10 +69,12 @@ def audit_commits(session: Session, current: TableVersion, run_id: str | None = 
             records.events.add(table.name, touched if changed else (), "changed", outcome.batch_id, run_id)
             _note_reach(records, state, new, outcome)
         records.states.commits_audited(table, current, outcome.batch_id if outcome else None, session.now)
-        if new.shrunk is not None:
+        if new.shrunk is not None or (changed and any(rule.check.needs_other_rows for rule in table.rules)):
             records.states.request_review(table.name, session.now)
     if new.shrunk is not None:
         review_findings(session, current, None if new.whole else new.shrunk)
+    elif changed:
+        review_after_additions(session, current)
     return outcome
 
 

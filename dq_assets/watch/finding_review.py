@@ -22,6 +22,8 @@ def review_findings(session: Session, current: TableVersion, shrunk: Sequence[Pa
     keys = {WHOLE, *(partition.key for partition in shrunk or ())}
 
     def could_have_changed(finding: Finding, rule: Rule) -> bool:
+        if rule.check.needs_other_rows:
+            return True
         if shrunk is None:
             return finding.is_serious or finding.status is Status.ERROR or bool(rule.tables())
         # The other copy of a repeated key may lie in any partition.
@@ -35,6 +37,12 @@ def review_findings(session: Session, current: TableVersion, shrunk: Sequence[Pa
 def review_rules(session: Session, current: TableVersion, rule_ids: Collection[str]) -> None:
     """Judge the rows behind these rules' findings again, whatever their severity."""
     _review(session, current, lambda finding, rule: rule.id in rule_ids)
+
+
+def review_after_additions(session: Session, current: TableVersion) -> None:
+    """End the findings that added rows have mended, such as a gap in a key's history."""
+    if rule_ids := [rule.id for rule in session.table.rules if rule.check.needs_other_rows]:
+        review_rules(session, current, rule_ids)
 
 
 def retry_errors(session: Session, current: TableVersion) -> None:

@@ -24,7 +24,16 @@ from tests.support.lake import create
 NOW, TODAY = datetime(2026, 5, 4, 12, tzinfo=UTC), date(2026, 5, 4)
 ROW_KINDS = [kind for kind in KINDS if issubclass(writable_kinds()[kind], RowCheck)]
 MONITORS = [kind for kind in KINDS if issubclass(writable_kinds()[kind], Monitor)]
-UNGROUPED = {"available", "column_position", "daily_rows", "empty_batch", "reconcile_rows", "rhythm", "sql"}
+UNGROUPED = {
+    "validity_windows",
+    "available",
+    "column_position",
+    "daily_rows",
+    "empty_batch",
+    "reconcile_rows",
+    "rhythm",
+    "sql",
+}
 UNGROUPED |= {"schema", "schema_drift", "schema_growth", "segment_anomaly"}
 SCHEMA = pa.schema({"n": pa.int64(), "w": pa.string(), "d": pa.date32(), "day": pa.date32(), "good": pa.bool_()})
 GOOD = [(1, "a", TODAY - timedelta(days=9), TODAY, True)]

@@ -47,6 +47,9 @@ def test_the_rule_cases_pass_for_a_role_that_cannot_write(database, dq, tmp_path
     code, output, _ = conformance(dq, tmp_path, database.url)
     outcomes = json.loads(output)
     others = [(one["case"], one["message"]) for one in outcomes if one["status"] != "passed"]
+    refused = [one for one in others if one[0].startswith("nested: ") and one[1].endswith("refused")]
+    assert len(refused) == 3
+    others = [one for one in others if one not in refused]
     assert others == [("rules: a dotted name and a nested field", "needs the capability nested_types")]
     assert (code, len(outcomes)) == (0, len(engine_cases()))
 

@@ -45,6 +45,7 @@ _RULES = {
     "sql": "query: 'SELECT * FROM {table} WHERE N > 5'",
     "unique": "column: N",
     "unique_with_nulls": "column: N",
+    "validity_windows": "key: W, start: N, end: N, ends: inclusive, open_end: 5, allow_ended: true",
 }
 KINDS = list(writable_kinds())
 

@@ -24,6 +24,8 @@ class Unique(RowCheck):
     key_rank: ClassVar[int | None] = 2
     dimension = "uniqueness"
     shorthand = "columns"
+    reads_key = True
+    no_elements = "a key identifies a row, and not an element; name the list itself, or use expression"
 
     columns: Columns = Field(validation_alias=AliasChoices("columns", "column"))
 
@@ -68,6 +70,7 @@ class References(RowCheck):
     takes_pattern = True
     symptom = "orphans"
     dimension = "consistency"
+    reads_key = True
 
     columns: Columns = Field(validation_alias=AliasChoices("columns", "column"))
     table: WrittenTableName

@@ -96,6 +96,7 @@ class Range(Bounds, RowCheck):
 
     kind = "range"
     takes_pattern = True
+    compares_order = True
     dimension = "validity"
 
     column: Text

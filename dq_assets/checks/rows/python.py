@@ -20,6 +20,9 @@ _SAMPLED_COLUMNS = 12
 
 
 class _PythonCheck(RowCheck):
+    reads_key = True
+    no_elements = "the code is given whole rows; name the list itself"
+
     columns: Columns | None = Field(None, description="The columns that it is given; by default all.")
 
     @property

@@ -10,8 +10,9 @@ from sqlglot import exp
 from dq_assets.checks.bounds import CountBounds
 from dq_assets.model import sql
 from dq_assets.model.check import RowCheck, RowTest
-from dq_assets.model.columns.types import is_exact_number, is_text, sql_type, type_name
+from dq_assets.model.columns.types import is_exact_number, is_text, sql_type, storable, type_name
 from dq_assets.model.errors import DataError
+from dq_assets.model.queries import elements
 from dq_assets.model.queries.relation import Column
 from dq_assets.model.scope import Scope
 from dq_assets.model.values import AnyCase, Text
@@ -49,7 +50,7 @@ def portable_regex(pattern: str) -> str:
 
 
 class Length(CountBounds, RowCheck):
-    """The number of characters is within the bounds."""
+    """The number of characters, or of a list's or a map's elements, is within the bounds."""
 
     kind = "length"
     takes_pattern = True
@@ -63,8 +64,14 @@ class Length(CountBounds, RowCheck):
 
     def test(self, scope: Scope) -> RowTest:
         column = scope.rows.column(self.column)
-        length = Column(column.name, pa.int64(), exp.Length(this=as_text(column).copy()))
+        length = Column(column.name, pa.int64(), _length(column))
         return RowTest(self.outside(length, scope.table.zone), sql.not_null(column.sql), [column])
+
+
+def _length(column: Column) -> exp.Expr:
+    if pa.types.is_map(column.type):
+        return elements.length(sql.call("map_keys", column.sql))
+    return elements.length(column.sql) if pa.types.is_list(storable(column.type)) else exp.Length(this=as_text(column))
 
 
 class Matches(RowCheck):
@@ -77,13 +84,15 @@ class Matches(RowCheck):
 
     column: Text
     regex: Annotated[Text, AfterValidator(portable_regex)] | None = Field(None, description="In RE2 syntax.")
-    format: Annotated[Literal["uuid", "email", "iso_date"], AnyCase] | None = None
+    format: Annotated[Literal["uuid", "email", "iso_date", "json"], AnyCase] | None = None
     anywhere: bool = Field(False, description="A match in any part of the value is enough.")
 
     @model_validator(mode="after")
     def _one_pattern(self) -> Self:
         if (self.regex is None) == (self.format is None):
             raise ValueError("give either regex or format")
+        if self.format == "json" and self.anywhere:
+            raise ValueError("format: json is about the whole value; remove anywhere")
         return self
 
     def expected(self) -> str:
@@ -91,6 +100,8 @@ class Matches(RowCheck):
 
     def test(self, scope: Scope) -> RowTest:
         column = scope.rows.column(self.column)
+        if self.format == "json":
+            return RowTest(sql.negate(elements.is_json(as_text(column))), sql.not_null(column.sql), [column])
         pattern = FORMATS[self.format] if self.format else str(self.regex)
         # Unlike $, \z does not match before a final newline on any engine.
         matches = _found(pattern if self.anywhere else rf"\A(?:{pattern})\z", column)

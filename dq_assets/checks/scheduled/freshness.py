@@ -60,6 +60,7 @@ class NotInFuture(RowCheck):
     """The value is not after now. A date is not after today in the table's zone."""
 
     kind = "not_in_future"
+    compares_order = True
     dimension = "validity"
     shorthand = "column"
 

@@ -24,6 +24,8 @@ class Case(BaseModel, frozen=True, extra="forbid"):
     partition: date | None = None
     # The fields of `Capabilities` without which an engine skips the case.
     needs: tuple[str, ...] = ()
+    # If given, the engines besides DuckDB that must run it. Any other may refuse a rule by name instead.
+    runs_on: tuple[str, ...] | None = None
     # For each rule, some fields of its result.
     expect: list[dict[str, Any]] = []
     # Texts that the report must hold, and must not.

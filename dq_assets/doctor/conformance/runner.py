@@ -13,6 +13,7 @@ from sqlglot import exp
 from dq_assets.doctor.conformance.case import Case, engine_cases
 from dq_assets.engines import open_engine
 from dq_assets.engines.base import Engine, EngineChoice
+from dq_assets.engines.translation import NO_TRANSLATION
 from dq_assets.engines.warehouse.engine import WarehouseEngine
 from dq_assets.engines.warehouse.scratch import pieces
 from dq_assets.engines.warehouse.values import json_rows
@@ -20,6 +21,7 @@ from dq_assets.model.errors import DqError, RuleError, suggestion
 from dq_assets.model.result import Report
 from dq_assets.rules.settings.project import SETTINGS_FILE, load_settings
 
+_REFUSALS = (NO_TRANSLATION, "cannot hold")
 # `dq_assets.check`. A front passes it in, so that the cases take the way that a user's rules take.
 Check = Callable[[Path, Mapping[str, Any], date | None, datetime | None, EngineChoice | str], Report]
 
@@ -52,7 +54,11 @@ def prove(root: Path, source: str, check: Check, progress: Callable[[str], None]
             outcomes.append(Outcome("skipped", case.name, f"needs the capability {capability}"))
             continue
         with TemporaryDirectory(prefix="dq-conformance-") as folder:
-            faults = "; ".join(differences(case, Path(folder), check, choice))
+            refusals: list[str] = []
+            faults = "; ".join(differences(case, Path(folder), check, choice, on_refusal=refusals.append))
+        if refusals and not faults:
+            outcomes.append(Outcome("skipped", case.name, f"{refusals[0]}; so it is refused"))
+            continue
         outcomes.append(Outcome("failed" if faults else "passed", case.name, faults))
     return outcomes
 
@@ -70,7 +76,13 @@ def _lacking(engine: Engine, case: Case) -> str | None:
 
 
 def differences(
-    case: Case, folder: Path, check: Check, engine: EngineChoice | str, *, as_files: bool = False
+    case: Case,
+    folder: Path,
+    check: Check,
+    engine: EngineChoice | str,
+    *,
+    as_files: bool = False,
+    on_refusal: Callable[[str], None] = lambda message: None,
 ) -> list[str]:
     """Run a case in a folder of its own, on frames or on Parquet files, and return how it differs from what it must."""
     (folder / SETTINGS_FILE).touch()  # or the settings of the working directory's project would apply
@@ -85,6 +97,13 @@ def differences(
         return [f'expected "{part}" in the refusal, found: {error}' for part in case.refused if part not in str(error)]
     except DqError as error:
         return [f"expected results, found the error: {error}"]
+    name = engine if isinstance(engine, str) else engine.name
+    if case.runs_on is not None and name not in ("duckdb", *case.runs_on):
+        refused = [one for one in report if one.status == "error" and any(part in one.message for part in _REFUSALS)]
+        if refused and len(report.results) == len(case.expect):
+            on_refusal(refused[0].message)
+            expect = [{} if one in refused else wanted for one, wanted in zip(report, case.expect, strict=True)]
+            case = case.model_copy(update={"expect": expect, "shown": ()})
     return ["expected a refusal, found results"] if case.refused else list(_compared(case, report))
 
 

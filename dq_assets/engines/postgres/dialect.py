@@ -3,10 +3,11 @@
 import pyarrow as pa
 from sqlglot import exp
 
-from dq_assets.engines.translation import is_wrapped
+from dq_assets.engines.translation import Operations, is_wrapped
 from dq_assets.engines.warehouse.dialect import STANDARD_NODES, StrictRewriter, is_to_text, regex_of
 from dq_assets.engines.warehouse.regex import spelled_out
 from dq_assets.model import sql
+from dq_assets.model.queries.elements import list_query
 
 # Under "C", text compares by code point as on DuckDB, whatever the database's locale, but only ASCII has a case.
 IN_ORDER = 'x COLLATE "C"'
@@ -33,12 +34,25 @@ _BY_VALUE = {
 }
 _PARTS = {"dayofyear": "doy", "dayofweek": "dow", "dayofweekiso": "isodow"}
 _NODES = "array arrayagg arraycontains arraysize explode groupconcat jsonextract jsonextractscalar unnest"
+# It has none for JSON: before version 16, text that does not parse is an error of the whole query.
+_OPERATIONS: Operations = {
+    "list_filter": lambda values, test: list_query(values, _element(test), sql.column(_element(test)), test.this),
+    "list_transform": lambda values, function: list_query(values, _element(function), function.this, None),
+    "list_query": lambda query: exp.Array(expressions=[query]),
+    "list_length": lambda values: sql.native("postgres", "cardinality", values),
+    "list_first": lambda values, _: own("(x)[1]", values),
+}
+
+
+def _element(function: exp.Lambda) -> str:
+    return str(function.expressions[0].name)
 
 
 class Translation(StrictRewriter):
     dialect = "postgres"
     functions = (*_SQL, *_BY_VALUE, "now")
     templates = _SQL
+    operations = _OPERATIONS
     nodes = frozenset((*STANDARD_NODES.split(), *_NODES.split()))
     by_value = _BY_VALUE
     null_safe = "ARRAY[x] = ARRAY[y] AND (x IS NULL) = (y IS NULL)"

@@ -9,7 +9,7 @@ from sqlglot import exp
 from sqlglot.errors import ErrorLevel, UnsupportedError
 
 from dq_assets.engines.spark.releases import udf_argument
-from dq_assets.engines.translation import count_by_value, portable_copy
+from dq_assets.engines.translation import Operations, count_by_value, portable_copy
 from dq_assets.model import sql
 from dq_assets.model.queries.relation import RowFunction, attachment
 from dq_assets.model.sql import compare, literal
@@ -29,7 +29,7 @@ _TYPES = {
 
 def to_spark(query: Expr) -> str:
     """Return the query as Spark SQL, or raise UnsupportedError if part of it has no translation."""
-    root = portable_copy(query, "spark", FUNCTIONS)
+    root = portable_copy(query, "spark", FUNCTIONS, _OPERATIONS)
     for select in list(root.find_all(exp.Select)):
         count_by_value(select, _by_value)
     for node in reversed(list(root.dfs())):  # children first
@@ -170,6 +170,14 @@ _FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "strlen": lambda text: call("octet_length", text),
     "to_microseconds": lambda count: _times(count, call("make_dt_interval", *map(literal, (0, 0, 0, 1e-6)))),
     "to_minutes": lambda count: call("make_dt_interval", literal(0), literal(0), count),
+}
+# It has none for JSON: Spark's parsers accept text that is not JSON, or lose a value's type.
+_OPERATIONS: Operations = {
+    "list_filter": partial(call, "filter"),
+    "list_transform": partial(call, "transform"),
+    "list_length": partial(call, "array_size"),
+    "list_first": partial(call, "try_element_at"),
+    "map_item": partial(call, "try_element_at"),
 }
 # The functions without a sqlglot node that are translated here, or that Spark has with the same name and meaning.
 FUNCTIONS = {*_FUNCTIONS, *sql.MAP_FUNCTIONS, "histogram", "entropy", "range", "now"}

@@ -8,7 +8,7 @@ import pyarrow as pa
 from sqlglot import exp, parse_one
 from sqlglot.errors import ErrorLevel
 
-from dq_assets.engines.translation import Rewriter, from_template, is_wrapped, keep_order, over_same_rows
+from dq_assets.engines.translation import Operations, Rewriter, from_template, is_wrapped, keep_order, over_same_rows
 from dq_assets.model import sql
 from dq_assets.model.columns.literals import read_as
 from dq_assets.model.columns.types import is_moment, is_number, sql_type
@@ -38,6 +38,24 @@ _FUNCTIONS = {
         element_at(_a, CAST(floor(_p) AS INT) + 1) * (ceil(_p) - _p)
         + element_at(_a, CAST(ceil(_p) AS INT) + 1) * (_p - floor(_p)))), 1))), 1)""",
     "full_match": r"regexp_like(x, '\A(?:' || y || ')\z')",
+}
+_JSON_TYPE = r"""CASE substr(json_format(x), 1, 1) WHEN '{' THEN 'OBJECT' WHEN '[' THEN 'ARRAY' WHEN '"' THEN 'VARCHAR'
+    WHEN 't' THEN 'BOOLEAN' WHEN 'f' THEN 'BOOLEAN' WHEN 'n' THEN 'NULL'
+    ELSE CASE regexp_like(json_format(x), '[.eE]') WHEN TRUE THEN 'DOUBLE' WHEN FALSE THEN 'BIGINT' END END"""
+_OPERATIONS: Operations = {
+    "list_filter": partial(call, "filter"),
+    "list_transform": partial(call, "transform"),
+    "list_length": partial(call, "cardinality"),
+    "list_first": partial(call, "element_at"),
+    "map_item": partial(call, "element_at"),
+    "json_valid": lambda text: sql.grouped(sql.not_null(call("try", call("json_parse", text)))),
+    "json_parse": lambda text: call("try", call("json_parse", text)),
+    "json_type": partial(from_template, _JSON_TYPE, "trino"),
+    "json_member": lambda value, path: call(
+        "element_at", from_template("TRY_CAST(x AS MAP(VARCHAR, JSON))", "trino", value), sql.literal(path.name[3:-1])
+    ),
+    "json_elements": partial(from_template, "TRY_CAST(x AS ARRAY(JSON))", "trino"),
+    "json_text": partial(call, "json_extract_scalar"),
 }
 
 
@@ -82,6 +100,7 @@ def _with_nan_greatest(left: exp.Expr, operator: type[exp.Binary], right: exp.Ex
 class Translation(Rewriter):
     dialect = "trino"
     functions = (*_FUNCTIONS, *sql.MAP_FUNCTIONS, "histogram", "range", "now")
+    operations = _OPERATIONS
 
     def _restructure(self, root: exp.Expr) -> None:
         keep_order(root.this)

@@ -17,15 +17,20 @@ _RENAMING = (exp.SetOperation, exp.Columns, exp.PositionalColumn, exp.Pivot, exp
 
 def overlaps(column: str, listed: Collection[str]) -> bool:
     """Return whether the column is listed, is a field of a listed one, or has a listed field."""
-    path = f"{column.lower()}."
-    return any(path.startswith(one) or one.startswith(path) for one in (f"{name.lower()}." for name in listed))
+    steps = _steps(column)
+    # A map's `[]` stands for any of its keys.
+    return any(all(a == b or "[]" in (a, b) for a, b in zip(steps, _steps(name), strict=False)) for name in listed)
+
+
+def _steps(name: str) -> list[str]:
+    return name.lower().replace('"', "").replace("[]", ".[]").split(".")
 
 
 def reaches_result(tree: exp.Expr, pii: Collection[str], table: str) -> bool:
     """Return whether the value of a query or an aggregate over `table` may be made from the `pii` columns."""
     if not pii:
         return False
-    names = {spelling for name in pii for spelling in (name.lower(), name.lower().partition(".")[0])}
+    names = {spelling for name in pii for spelling in (name.lower(), _steps(name)[0])}
     whole_rows = _table_names(tree) | {table.lower().rpartition(".")[2]}
     for node in tree.walk(prune=lambda node: isinstance(node, _SHOWS_NO_VALUE)):
         if isinstance(node, _UNNAMED) or (isinstance(node, exp.TableAlias) and node.columns):

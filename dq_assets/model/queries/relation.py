@@ -231,6 +231,8 @@ class Relation:
     prune: Callable[[str, Any, Any], "Relation"] | None = None
     # Of another table that a rule reads: its columns under `pii:`.
     pii: tuple[str, ...] = field(default=(), kw_only=True)
+    # Values inside lists, maps or JSON that `column` gives, by their paths.
+    path_values: Mapping[str, Column] = field(default_factory=dict, kw_only=True)
     _filtered: dict[exp.Expr, "Relation"] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -333,7 +335,11 @@ class Relation:
 
     def column(self, name: str) -> Column:
         """Return the named column or field, or raise DataError. A column named `geo.zip` wins over a struct's field."""
+        if name in self.path_values:
+            return self.path_values[name]
         path = _path(self.schema, name)
+        if path is None and "[]" in name and _path(self.schema, name.partition("[]")[0]):
+            raise DataError(f'"{name}" is a path with [], which only the columns of a row rule take; name a column')
         if path is None:
             raise DataError(f'{self.name} has no column "{name}"; {suggestion(name, self.schema.names)}')
         value: exp.Expr = sql.column(path[0].name)

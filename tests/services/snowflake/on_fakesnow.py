@@ -77,7 +77,7 @@ def test_the_rule_cases(tmp_path):
     failed = [f"{one.case}: {one.message}" for one in outcomes if one.status == "failed"]
     assert not failed, "\n".join(failed)
     skipped = sorted(one.message.split()[-1] for one in outcomes if one.status == "skipped")
-    assert skipped == ["nested_types", "scratch_tables"]
+    assert skipped == ["nested_types", *["refused"] * 5, "scratch_tables"]
 
 
 def test_sql_means_what_it_means_on_duckdb():
