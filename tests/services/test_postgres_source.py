@@ -84,7 +84,8 @@ def test_bad_rows_hold_the_table_until_they_are_repaired(on_postgres, database, 
 
 def test_every_kind_of_rule_runs(on_postgres, database):
     database.sql(
-        """CREATE TABLE t AS SELECT n, chr(97 + n % 3) AS w, DATE '2026-05-01' + n % 9 AS d
+        """CREATE TABLE t AS SELECT n, chr(97 + n % 3) AS w, DATE '2026-05-01' + n % 9 AS d,
+            DATE '2026-06-01' AS day
         FROM generate_series(1, 90) n;
         CREATE VIEW source AS SELECT * FROM t WHERE n > 1"""
     )

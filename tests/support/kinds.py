@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field
 
 from dq_assets.checks import writable_kinds
 
-# In each, N is a number column, W a text column and D a date column.
+# In each, N is a number column, W a text column and D and day are date columns.
 _RULES = {
     "accepted_values": "column: W, values: [a]",
     "aggregate": "metric: MAX(N), max: 5",
@@ -45,7 +45,7 @@ _RULES = {
     "sql": "query: 'SELECT * FROM {table} WHERE N > 5'",
     "unique": "column: N",
     "unique_with_nulls": "column: N",
-    "validity_windows": "key: W, start: N, end: N, ends: inclusive, open_end: 5, allow_ended: true",
+    "validity_windows": "key: W, start: D, end: day, allow_ended: true",
 }
 KINDS = list(writable_kinds())
 

@@ -160,9 +160,9 @@ def test_bad_rows_hold_a_discovered_table_until_they_are_repaired(tmp_path, conn
 
 def test_every_kind_of_rule_runs(tmp_path, connect):
     owner = connect(database="shop", schema="public").cursor()
-    rows = ", ".join(f"({n}, '{'abc'[n % 3]}', '2026-05-0{1 + n % 9}')" for n in range(1, 91))
+    rows = ", ".join(f"({n}, '{'abc'[n % 3]}', '2026-05-0{1 + n % 9}', NULL)" for n in range(1, 91))
     for name in ("t", "source"):
-        owner.execute(f"CREATE TABLE {name} (n INT, w VARCHAR, d DATE)")
+        owner.execute(f"CREATE TABLE {name} (n INT, w VARCHAR, d DATE, day DATE)")
         owner.execute(f"INSERT INTO {name} VALUES {rows}")
     configure(tmp_path)
     create_project(tmp_path)
