@@ -21,7 +21,7 @@ from dq_assets.model.errors import DqError, RuleError, suggestion
 from dq_assets.model.result import Report
 from dq_assets.rules.settings.project import SETTINGS_FILE, load_settings
 
-_REFUSALS = (NO_TRANSLATION, "cannot hold")
+_REFUSALS = (NO_TRANSLATION, "cannot hold", "cannot be sent to")
 # `dq_assets.check`. A front passes it in, so that the cases take the way that a user's rules take.
 Check = Callable[[Path, Mapping[str, Any], date | None, datetime | None, EngineChoice | str], Report]
 

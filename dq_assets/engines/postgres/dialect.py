@@ -3,7 +3,7 @@
 import pyarrow as pa
 from sqlglot import exp
 
-from dq_assets.engines.translation import Operations, is_wrapped
+from dq_assets.engines.translation import Operations, from_template, is_wrapped
 from dq_assets.engines.warehouse.dialect import STANDARD_NODES, StrictRewriter, is_to_text, regex_of
 from dq_assets.engines.warehouse.regex import spelled_out
 from dq_assets.model import sql
@@ -40,7 +40,7 @@ _OPERATIONS: Operations = {
     "list_transform": lambda values, function: list_query(values, _element(function), function.this, None),
     "list_query": lambda query: exp.Array(expressions=[query]),
     "list_length": lambda values: sql.native("postgres", "cardinality", values),
-    "list_first": lambda values, _: own("(x)[1]", values),
+    "list_first": lambda values, _: from_template("(x)[1]", "postgres", values),
 }
 
 
