@@ -77,3 +77,11 @@ def test_a_finding_ends_when_other_rows_are_mended_or_added(make_project):
     assert status() == "blocked"
     table.append(windows((1, 3, 5)))
     assert status() == "healthy"
+
+
+def test_rows_with_bad_json_are_quarantined(make_project):
+    rule = 'range: {column: "doc.fees[]", min: 0, where: k > 0, severity: quarantine, max_quarantine: 0.9}'
+    project = make_project(f"table: s.t\nwrite: append\nchecks:\n  - {rule}")
+    docs = ["{", "{", '{"fees": [-1, -2]}', '{"fees": [1]}', None]
+    project.publish("s.t", pa.table({"k": range(5), "doc": docs}))
+    assert sorted(project.catalog.load_table("s.t").scan().to_arrow()["k"].to_pylist()) == [0, 3, 4]
