@@ -110,6 +110,7 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "lineitem-60m": partial(tpch, scale=10),
     "shuffled": _shuffled,
     "text-keys": _events,
+    "few-failures": partial(_events, spoilt=20_000),
     "many-failures": partial(_events, spoilt=4),
     "500-columns": _wide,
     "5000-files": _small_files,
