@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -13,11 +13,13 @@ from dq_assets.engines.base import Engine, EngineChoice
 from dq_assets.model.clock import current_time
 from dq_assets.model.errors import DataError, DqError, Place, Problem, RuleError, suggestion
 from dq_assets.model.queries.relation import Relation
+from dq_assets.model.records.discovered import Discovered
 from dq_assets.model.result import Report, Result, Status
 from dq_assets.model.table import Rule, Stage, TableSpec
 from dq_assets.rules.files.loader import RulebookLoader
+from dq_assets.rules.patterns.reach import named_by
 from dq_assets.rules.rulebook import Rulebook
-from dq_assets.rules.settings.project import load_settings, rule_roots, settings_path
+from dq_assets.rules.settings.project import SETTINGS_FILE, Settings, load_settings, rule_roots, settings_path
 from dq_assets.tables.files.code_columns import looked_up
 from dq_assets.tables.files.frames import is_spark
 from dq_assets.tables.files.opening import declarations, declared_types, open_data
@@ -36,6 +38,7 @@ def check(
     engine: str | EngineChoice = "duckdb",
     *,
     stage: str | None = None,
+    env: str | None = None,
     show_values: bool = False,
     explain: Callable[[str], None] | None = None,
     progress: Callable[[str], None] = lambda table: None,
@@ -46,14 +49,18 @@ def check(
     Rules that read a Spark DataFrame run on Spark, whatever `engine` says.
     With `partition`, a table that has `partition_by` is judged on that partition's rows only.
     With `stage`, only that stage's rules run, and those that name no stage. `explain` is given the SQL that runs.
-    Raises RuleError if a rule file cannot be used.
+    `env` is the environment, by default that of `DQ_ENV`. Raises RuleError if a rule file cannot be used.
     """
     if stage is not None and stage not in get_args(Stage):
         raise DqError(f'unknown stage "{stage}"; {suggestion(stage, get_args(Stage))}')
     paths = [Path(path) for path in ([rules] if isinstance(rules, str | os.PathLike) else rules)]
-    rulebook = load_rules(paths)
+    rulebook = load_rules(
+        paths,
+        env,
+        lambda: _in_project(project_root(paths[0]), env) if data is None else (Discovered(name=name) for name in data),
+    )
     given = _GivenData(data or {}, rulebook)
-    opener = _from_project(project_root(paths[0])) if data is None else given.open
+    opener = _from_project(project_root(paths[0]), env) if data is None else given.open
 
     def open_with_pii(name: str, engine: Engine) -> Relation:
         rows, pii = opener(name, engine), rulebook.pii_of(name)
@@ -95,16 +102,48 @@ def project_root(rules: Path) -> Path:
     return Path.cwd()
 
 
-def load_rules(paths: Sequence[Path]) -> Rulebook:
-    """Load these rule files and folders, or raise RuleError. A folder with a `dq.yaml` stands for its rule folders."""
-    roots = [root for path in paths for root in _rule_roots(path)]
-    rulebook = RulebookLoader(roots, Path.cwd(), load_settings(project_root(paths[0]))).load()
+def load_rules(
+    paths: Sequence[Path], env: str | None = None, candidates: Callable[[], Iterable[Discovered]] = tuple
+) -> Rulebook:
+    """Load these rule files and folders, or raise RuleError. A folder with a `dq.yaml` stands for its rule folders.
+
+    They may use the project's templates, and those inside it get its patterns. A pattern among them is also applied
+    to the tables that `candidates` gives.
+    """
+    roots, project = [root for path in paths for root in _rule_roots(path, env)], project_root(paths[0])
+    settings = load_settings(project, env)
+    folders = _folders_at_hand(project, settings)
+    is_inside = any(root.resolve().is_relative_to(folder) for root in roots for folder in folders)
+    loader = RulebookLoader(roots, Path.cwd(), settings, beside=folders, inherits=is_inside)
+    rulebook = loader.load()
+    is_whole = any(path.resolve() in (project, *folders) for path in paths)
+    asked = [
+        one
+        for one in rulebook.patterns
+        if one.rules and (is_whole if one.place.file == SETTINGS_FILE else loader.is_named(one.place.file))
+    ]
+    if asked:
+        rulebook = loader.load((), named_by(asked, candidates(), settings))
     rulebook.require_sound()
     return rulebook
 
 
-def _rule_roots(path: Path) -> list[Path]:
-    return (rule_roots(path, load_settings(path)) if settings_path(path) else []) or [path]
+def _folders_at_hand(project: Path, settings: Settings) -> list[Path]:
+    """Return the project's rule folders. One file can be checked although another repository's folder is absent."""
+    folders = []
+    for written in settings.rules or [None]:
+        try:
+            folders += rule_roots(project, settings.model_copy(update={"rules": written and (written,)}))
+        except RuleError:
+            logger.warning('the folder "%s" is absent, so its patterns and templates are not applied', written)
+    return [folder.resolve() for folder in folders]
+
+
+def _rule_roots(path: Path, env: str | None) -> list[Path]:
+    if not settings_path(path):
+        return [path]
+    settings = load_settings(path, env)
+    return rule_roots(path, settings) or [path]
 
 
 class _GivenData:
@@ -152,10 +191,21 @@ class _GivenData:
             logger.warning("no rule reads the data given for %s; %s", self._names[key], suggestion(key, used, 10))
 
 
-def _from_project(root: Path) -> Opener:
+def _in_project(root: Path, env: str | None) -> list[Discovered]:
+    """Return the tables that the project's sources have now, with what discovery has recorded of them."""
+    from dq_assets.polling.discovery import list_tables
+    from dq_assets.project.workspace import Workspace
+
+    workspace = Workspace(root, refreshed=True, env=env)
+    sources = [] if workspace.is_first_use else workspace.settings.source_names
+    listed = [Discovered(name=name) for source in sources for name in list_tables(workspace, source)]
+    return [*listed, *workspace.discovered.values()]
+
+
+def _from_project(root: Path, env: str | None) -> Opener:
     # Imported here: checking files needs neither the store's libraries nor the lake's.
     from dq_assets.project.session import present_rows
     from dq_assets.project.workspace import Workspace
 
-    workspace = Workspace(root)
+    workspace = Workspace(root, env=env)
     return lambda name, engine: present_rows(workspace, name)

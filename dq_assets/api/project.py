@@ -58,8 +58,9 @@ log = logging.getLogger("dq_assets")
 class Project:
     """A folder with `rules/` and, optionally, `dq.yaml`. Edited files take effect on the next call."""
 
-    def __init__(self, root: str | os.PathLike[str] = ".") -> None:
-        self._workspace = Workspace(os.fspath(root))
+    def __init__(self, root: str | os.PathLike[str] = ".", *, env: str | None = None) -> None:
+        """Open the project in the environment `env`, which is by default that of `DQ_ENV`."""
+        self._workspace = Workspace(os.fspath(root), env=env)
 
     @property
     def workspace(self) -> Workspace:

@@ -11,6 +11,7 @@ from dq_assets.model.columns.types import find_field
 from dq_assets.model.errors import DqError
 from dq_assets.model.names import TableName
 from dq_assets.model.queries.relation import Relation
+from dq_assets.polling.discovery import list_tables_of
 from dq_assets.project.workspace import LOCAL_CATALOG, existing_source
 from dq_assets.rules.rulebook import Rulebook
 from dq_assets.tables.base import Source, open_for_reading
@@ -42,6 +43,19 @@ class KnownColumns:
             fields = [*(real or ()), *(f for f in declared if real is None or find_field(real, f.name) is None)]
             self._rows[key] = open_frame(name, pa.schema(fields).empty_table()) if fields else None
         return self._rows[key]
+
+    def table_names(self) -> list[str] | None:
+        """Return the names of the tables that discovery would find, or None if a source could not be asked."""
+        names = []
+        for name in self._settings.source_names if self._has_lake else ():
+            if (source := self._source(name)) is None:
+                return None
+            try:
+                names += list_tables_of(source, name, self._settings)
+            except DqError as error:
+                self.unreached.append(f"the lake: {error}")
+                return None
+        return names
 
     def is_given(self, table: str) -> bool:
         return self._settings.key_of(table) in self._given

@@ -1,13 +1,14 @@
 """Finds every mistake in the rules at once, for `dq lint`. It creates nothing, and says what it could not check."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
 import pyarrow as pa
 
 from dq_assets.audit.stateless import check_table
+from dq_assets.authoring import shared_rules
 from dq_assets.authoring.known_columns import KnownColumns
 from dq_assets.authoring.rule_files import Selection, select_rules
 from dq_assets.authoring.selections import Selections
@@ -15,12 +16,15 @@ from dq_assets.model.columns.types import find_field
 from dq_assets.model.errors import DataError, Place, RuleError
 from dq_assets.model.queries.paths import require_path
 from dq_assets.model.queries.relation import Relation
+from dq_assets.model.records.discovered import Discovered
 from dq_assets.model.result import Status
 from dq_assets.model.selection import columns_in
 from dq_assets.model.table import Rule, TableSpec
 from dq_assets.model.values import listing
 from dq_assets.rules import lint as files
+from dq_assets.rules.discovery import read_discovered
 from dq_assets.rules.lint import LintFinding, Mentions, written_rules
+from dq_assets.rules.patterns.reach import named_by
 from dq_assets.rules.settings.teams import load_teams
 
 
@@ -47,12 +51,18 @@ def lint(
         selection = select_rules(project, paths)
     except RuleError as error:
         return LintReport([LintFinding.of(problem) for problem in error.problems], ["the rules, until that is mended"])
+    try:
+        selection, idle = _with_matched_tables(selection, data, offline=offline)
+    except RuleError as error:
+        idle = [LintFinding.of(problem) for problem in error.problems]
     rulebook = selection.rulebook
     linter = _Linter(selection, KnownColumns(selection.project, rulebook, data, offline=offline), now)
     # A cycle closes each of its tables, and is one finding.
     problems = [problem for problem in rulebook.all_problems() if not problem.message.startswith(files.CYCLE)]
     found = [
-        *map(LintFinding.of, problems),
+        *map(LintFinding.of, problems + shared_rules.stand_ins(rulebook)[1]),
+        *idle,
+        *shared_rules.idle_drops(rulebook),
         *files.missing_runbooks(rulebook, selection.roots, selection.project, linter.mentions),
         *files.repeated_ids(rulebook, linter.mentions, selection.covers),
         *files.cycles(rulebook, linter.mentions, selection.covers),
@@ -66,6 +76,25 @@ def lint(
             found += (one for one in (*linter.tables(table), *linter.columns(table)) if selection.covers(one.place))
     found += (one for one in linter.selections.unmatched() if selection.covers(one.place))
     return LintReport(sorted(set(found)), linter.not_checked())
+
+
+def _with_matched_tables(
+    selection: Selection, data: Mapping[str, str], *, offline: bool
+) -> tuple[Selection, list[LintFinding]]:
+    """Add the tables that patterns match and no file names. Also return a finding for each pattern with no table."""
+    rulebook, settings = selection.rulebook, selection.rulebook.settings
+    if not any(pattern.describes for pattern in rulebook.patterns):
+        return selection, []
+    recorded = [table for table in read_discovered(selection.project) if settings.includes(table.name)]
+    listed = KnownColumns(selection.project, rulebook, {}, offline=offline).table_names()
+    bare = [Discovered(name=name) for name in (*(listed or ()), *data)]
+    rulebook = selection.loader.load((), named_by(rulebook.patterns, [*bare, *recorded], settings))
+    knows_names = listed is not None or bool(recorded)
+    # A table's properties may give it a tier or a domain, and only discovery reads them.
+    unread = set(map(settings.key_of, listed or ())) - {settings.key_of(table.name) for table in recorded}
+    knows_traits = knows_names and all(table.is_described for key, table in rulebook.tables.items() if key in unread)
+    idle = shared_rules.idle_patterns(rulebook, knows_names=knows_names, knows_traits=knows_traits)
+    return replace(selection, rulebook=rulebook), list(idle)
 
 
 def _names_untyped(rule: Rule, rows: Relation) -> bool:

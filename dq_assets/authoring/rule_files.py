@@ -19,6 +19,7 @@ class Selection:
     rulebook: Rulebook
     # The files and folders asked about; none for everything.
     focus: Sequence[Path]
+    loader: RulebookLoader
     _covered: dict[str, bool] = field(default_factory=dict, init=False, repr=False)
 
     def covers(self, place: Place) -> bool:
@@ -36,17 +37,19 @@ def _inside(path: Path, folders: Sequence[Path]) -> bool:
 
 
 def select_rules(project: Path, paths: Sequence[Path]) -> Selection:
-    """Load the named files. Those of the project come with all its others, and any other files stand alone."""
+    """Load the named files. Those of the project come with all its others, and other files with its templates."""
     project = project.resolve()
     settings = load_settings(project)
     roots = rule_roots(project, settings)
     paths = [Path(os.path.normpath(path.absolute())) for path in paths]
     if absent := [path for path in paths if not os.path.exists(path)]:  # noqa: PTH110 - never raises
         raise DqError(f"{absent[0]} does not exist; name a rule file, or a folder of them")
-    if not roots and not paths:
+    if not roots and not paths and not settings.tables:
         raise DqError(f"{project} has no rules/ folder; go to a project, or name the rule files")
     paths = [path for path in paths if path.resolve() != project or not roots]
     if all(_inside(path, roots) for path in paths):
-        return Selection(project, roots, RulebookLoader(roots, project, settings).load(), paths)
+        loader = RulebookLoader(roots, project, settings)
+        return Selection(project, roots, loader.load(), paths, loader)
     folders = {folder.resolve(): folder for folder in (*roots, *(p if p.is_dir() else p.parent for p in paths))}
-    return Selection(project, list(folders.values()), RulebookLoader(paths, project, settings).load(), ())
+    loader = RulebookLoader(paths, project, settings, beside=roots, inherits=False)
+    return Selection(project, list(folders.values()), loader.load(), (), loader)

@@ -1,4 +1,4 @@
-"""The commands that help to write rules and contracts: import, suggest, schema and contract."""
+"""The commands that help to write rules and contracts: import, suggest, rules, schema and contract."""
 
 import sys
 from pathlib import Path
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dq_assets.cli.options import HERE, AsFormat, Format, Root, open_workspace
-from dq_assets.cli.printing.output import print_json, print_table, progress, say
+from dq_assets.cli.options import HERE, AsFormat, ChangedSince, Format, Root, open_workspace
+from dq_assets.cli.printing.output import print_json, print_listing, print_table, progress, say
 from dq_assets.model.errors import DqError
 from dq_assets.model.wording import counted
 
@@ -96,6 +96,32 @@ def suggest(
         print_json(yaml.safe_load(file.text))
     else:
         say(f"Wrote {file.path(out)} (rules: {file.rules})" if out else file.text.rstrip())
+
+
+@app.command()
+def rules(
+    table: Annotated[str | None, typer.Argument(help="A table's name; by default all tables.")] = None,
+    changed_since: ChangedSince = None,
+    root: Root = HERE,
+    format_: AsFormat = Format.TABLE,
+) -> None:
+    """List a table's rules, and where each comes from.
+
+    Those of patterns, templates and its tier are included. Exits with 2 if a rule file has a mistake.
+    """
+    from dq_assets.authoring.effective_rules import rule_facts
+    from dq_assets.authoring.git_history import changes_since
+
+    workspace, columns = open_workspace(root), ["id", "severity", "expected", "source"]
+    if changed_since is not None:
+        rows = [change.to_dict() for change in changes_since(workspace, changed_since, table)]
+        print_listing(rows, format_, f"No rule has changed since {changed_since}.", ["table", "change", *columns])
+        return
+    if table is None:
+        workspace.rulebook.require_sound()
+    tables = [workspace.rulebook.usable(table)] if table else list(workspace.rulebook)
+    rows = [rule_facts(one, rule) for one in tables for rule in one.rules]
+    print_listing(rows, format_, "There is no rule.", columns if table else ["table", *columns])
 
 
 @app.command()

@@ -187,15 +187,24 @@ def test(rules: Rules = None, root: Root = HERE, format_: AsFormat = Format.TABL
     """
     from dq_assets.audit.examples import Trial, try_examples
     from dq_assets.authoring.rule_files import select_rules
+    from dq_assets.authoring.shared_rules import stand_ins
     from dq_assets.cli.printing.findings import print_trials
     from dq_assets.model.result import Status
     from dq_assets.rules.lint import written_rules
 
     selection, now = select_rules(_project(root, rules), rules or []), current_time(None)
     rulebook = selection.rulebook
-    if problems := [problem for problem in rulebook.all_problems() if selection.covers(problem.place)]:
+    shared, faults = stand_ins(rulebook)
+    if problems := [problem for problem in rulebook.all_problems() + faults if selection.covers(problem.place)]:
         raise RuleError(problems)
-    written = [(table, rule) for table in rulebook for rule in written_rules(table) if selection.covers(rule.place)]
+    # The rules of a pattern or a template are tried once, where they are written.
+    written = [(one, rule) for one in rulebook for rule in written_rules(one) if not rule.origin.pattern]
+    written += [(one, rule) for one in shared for rule in written_rules(one)]
+    written = [
+        (one, rule)
+        for one, rule in written
+        if selection.covers(rule.place) and rule.origin.defined_at in (None, rule.place)
+    ]
     trials: list[Trial] = []
     with progress("Testing") as working_on:
         for table, rule in written:

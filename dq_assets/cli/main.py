@@ -8,6 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from dq_assets.cli import authoring, checking, gate, incidents, maintenance, reports, setup, status, watch
+from dq_assets.cli.environment import add_env_option
 from dq_assets.cli.printing.output import printable
 from dq_assets.model.errors import DqError
 
@@ -26,6 +27,10 @@ SECTIONS = {
 
 class _SectionedGroup(TyperGroup):
     """Lists the commands under headings. Typer does that only through rich, which is slow to import."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        add_env_option(self)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))

@@ -28,6 +28,9 @@ Reason = Annotated[str, typer.Option(help="The reason, which is recorded.")]
 By = Annotated[str | None, typer.Option(help="Who is doing this; by default your login name.")]
 ShowValues = Annotated[bool, typer.Option("--show-values", help="Show cell values, which are masked by default.")]
 Limit = Annotated[int, typer.Option(min=1, help="The most rows to show.")]
+ChangedSince = Annotated[
+    str | None, typer.Option(metavar="GIT_REF", help="Only the rules that differ from those of this commit.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be removed, and change nothing.")]
 
 

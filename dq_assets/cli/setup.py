@@ -31,14 +31,17 @@ Folder = Annotated[Path, typer.Argument(help="A new or empty folder, or an earli
 
 
 @app.command()
-def init(folder: Annotated[Path, typer.Argument(help="The project's folder.")] = HERE) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(help="The project's folder.")] = HERE,
+    take_store: Annotated[bool, typer.Option("--take-store", help="Move the store to this environment.")] = False,
+) -> None:
     """Create a project's files and its store.
 
     Only what is missing is created. No file is overwritten.
     """
     from dq_assets.project.creation import STARTER_FILES, create_project
 
-    workspace, created = create_project(folder)
+    workspace, created = create_project(folder, take_store=take_store)
     say(f"{folder.resolve()} is ready.")
     if created:
         say(f"Created: {', '.join(created)}")

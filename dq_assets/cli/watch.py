@@ -7,7 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from dq_assets.cli.options import HERE, AsFormat, By, Format, Limit, Reason, Root, Table, open_project, open_workspace
+from dq_assets.cli.options import (
+    HERE,
+    AsFormat,
+    By,
+    ChangedSince,
+    Format,
+    Limit,
+    Reason,
+    Root,
+    Table,
+    open_project,
+    open_workspace,
+)
 from dq_assets.cli.printing.output import print_json, print_table, printable, progress, say
 from dq_assets.model.collector import collector_paused
 from dq_assets.model.errors import DataError
@@ -132,7 +144,8 @@ _EFFECTS = {
 
 @app.command()
 def backtest(
-    table: Table,
+    table: Annotated[str | None, typer.Argument(help="A table's name. With --changed-since, by default all.")] = None,
+    changed_since: ChangedSince = None,
     days: Annotated[int, typer.Option(min=1, help="How far back from the newest complete period.")] = 90,
     rules: Annotated[Path | None, typer.Option(help="A draft rule file to use in place of the table's own.")] = None,
     limit: Limit = 50,
@@ -147,6 +160,10 @@ def backtest(
     """
     from dq_assets.monitors import backtest as replaying
 
+    if changed_since is not None and rules is None:
+        raise typer.Exit(_backtest_changes(project, changed_since, table, days, limit, format_))
+    if table is None or changed_since is not None:
+        raise DataError("name a table, with or without --rules, or give --changed-since without --rules")
     with progress("Replaying") as working_on:
         found = replaying.backtest(open_workspace(project), table, days, rules, progress=working_on)
     if format_ is Format.JSON:
@@ -155,6 +172,33 @@ def backtest(
         _print_summary(found)
         _print_firings(found, limit)
     raise typer.Exit(2 if any(rule.errors for rule in found.rules) else 0)
+
+
+def _backtest_changes(project: Path, ref: str, table: str | None, days: int, limit: int, format_: Format) -> int:
+    """Replay each table's added and changed rules, print what they found, and return the exit code."""
+    from dq_assets.authoring.git_history import changes_since
+    from dq_assets.monitors import backtest as replaying
+
+    workspace, found, faults = open_workspace(project), [], []
+    changes = (one for one in changes_since(workspace, ref, table) if one.change != "removed")
+    with progress("Replaying") as working_on:
+        for name, its in groupby(changes, lambda change: change.table.name):
+            try:
+                found.append(
+                    replaying.backtest(workspace, name, days, progress=working_on, only={one.rule.id for one in its})
+                )
+            except DataError as error:  # the other tables go on
+                faults.append(f"{name} was not replayed: {error}")
+    if format_ is Format.JSON:
+        print_json([one.to_dict() for one in found])
+    else:
+        for one in found:
+            _print_summary(one)
+            _print_firings(one, limit)
+        say("" if found or faults else f"No rule has been added or changed since {ref}.")
+    if faults:
+        raise DataError("\n".join(faults))
+    return 2 if any(rule.errors for one in found for rule in one.rules) else 0
 
 
 def _print_summary(found: "Backtest") -> None:

@@ -34,25 +34,28 @@ def build_definitions(
     root: str | os.PathLike[str] = ".",
     existing: dg.Definitions | None = None,
     domains: Collection[str] | None = None,
+    *,
+    env: str | None = None,
 ) -> dg.Definitions:
     """Return every table as an asset with its checks, and the sensors. This needs neither the lake nor the store.
 
     `existing` are a user's own definitions: their assets keep their keys, get the checks of their tables, and are
     stopped while a table upstream is held.
     `domains` keeps only those domains' tables; holds still reach across code locations, through the store.
+    `env` is the environment, by default that of `DQ_ENV`.
     """
-    ours = _added_definitions(root, existing, domains)
+    ours = _added_definitions(root, existing, domains, env)
     # A process for each step would load the definitions again for each table.
     return dg.Definitions.merge(existing or dg.Definitions(executor=dg.in_process_executor), ours)
 
 
 @collector_paused()
 def _added_definitions(
-    root: str | os.PathLike[str], existing: dg.Definitions | None, domains: Collection[str] | None
+    root: str | os.PathLike[str], existing: dg.Definitions | None, domains: Collection[str] | None, env: str | None
 ) -> dg.Definitions:
     """Return the assets, checks, jobs and sensors that we add, without those of `existing`."""
     domains = [domains] if isinstance(domains, str) else domains
-    workspace = Workspace(os.fspath(root), domains=domains)
+    workspace = Workspace(os.fspath(root), domains=domains, env=env)
     location = "all" if domains is None else ",".join(sorted(set(domains)))
     functions = _functions(workspace)
     function_drafts = [builder.draft for builder in functions.values()]
@@ -154,8 +157,9 @@ class DataQuality(dg.Component, dg.Model, dg.Resolvable):
     root: str = "."
     existing: list[str] | None = None
     domains: list[str] | None = None
+    env: str | None = None
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         theirs = [context.build_defs((context.path / path).resolve()) for path in self.existing or ()]
         existing = dg.Definitions.merge(*theirs) if theirs else None
-        return _added_definitions(context.path / self.root, existing, self.domains)
+        return _added_definitions(context.path / self.root, existing, self.domains, self.env)

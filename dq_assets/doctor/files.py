@@ -50,7 +50,7 @@ def _texts(given: Any, *path: str | int) -> Iterator[tuple[tuple[str | int, ...]
 
 def _settings(workspace: Workspace) -> Iterator[tuple[tuple[str | int, ...], str]]:
     """Yield each text of dq.yaml in which `${NAME}` is filled in, with the keys that lead to it."""
-    return _texts(workspace.settings.model_dump(exclude={"tables", "tiers", "sets"}))
+    return _texts(workspace.settings.model_dump(exclude={"tables", "tiers", "sets", "vars", "environments"}))
 
 
 def _variables(workspace: Workspace, teams: Teams) -> list[tuple[str, Place]]:

@@ -17,6 +17,7 @@ from dq_assets.model.examples import Examples
 from dq_assets.model.fingerprint import fingerprint
 from dq_assets.model.kind import Check, Dimension, Extent
 from dq_assets.model.names import TableName
+from dq_assets.model.origins import OWN, AppliedPattern, RuleOrigin
 from dq_assets.model.partition import Partition, Partitioning, shifted
 from dq_assets.model.privacy.pii import overlaps, reaches_result
 from dq_assets.model.queries.relation import has_columns
@@ -109,6 +110,7 @@ class Rule:
     examples: Examples | None = None
     # The columns whose values divide the rows into groups, each of which is judged by itself.
     by: tuple[str, ...] = ()
+    origin: RuleOrigin = OWN
     column_filter: ColumnFilter = field(default_factory=ColumnFilter)
     # Whether it applies only to a table that has its columns.
     if_present: bool = False
@@ -181,6 +183,7 @@ class TableSpec:
     place: Place
     domain: str
     tier: int = 2
+    tags: tuple[str, ...] = ()
     owner: str | None = None
     consumers: tuple[Consumer, ...] = ()
     runbook: str | None = None
@@ -213,8 +216,11 @@ class TableSpec:
     is_described: bool = True
     # The columns of its primary key in a warehouse's catalog.
     catalog_key: tuple[str, ...] = ()
-    # The files that describe it.
+    # The files that describe it, those of its patterns included.
     files: tuple[str, ...] = ()
+    patterns: tuple[AppliedPattern, ...] = ()
+    # The ids under `drop` that no pattern gives it, each with its place.
+    idle_drops: tuple[tuple[str, Place], ...] = ()
     rules: tuple[Rule, ...] = field(default=(), repr=False)
 
     @cached_property
@@ -288,6 +294,12 @@ class TableSpec:
 
     def rule(self, rule_id: str) -> Rule | None:
         return next((rule for rule in self.rules if rule.id == rule_id), None)
+
+    def source_of_rule(self, rule: Rule) -> str:
+        """Return a rule's file and line, with the pattern and template that it came through."""
+        if rule.is_default:
+            return f"default of tier {self.tier}"
+        return f"{rule.place} ({through})" if (through := str(rule.origin)) else str(rule.place)
 
     def for_schemas(self, *schemas: pa.Schema | None) -> "TableSpec":
         """Return the table as it applies to rows of these schemas: without `show_values` if one lacks a `pii:` column.

@@ -1,7 +1,7 @@
 """Replays a table's rules over its past with the production checks. It records no result, hold or alert."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -50,14 +50,17 @@ def backtest(
     rules: Path | None = None,
     now: datetime | None = None,
     progress: Progress = lambda doing: None,
+    only: Collection[str] | None = None,
 ) -> Backtest:
     """Replay the rules over `days`, counted back from the newest complete period, and return where they fired.
 
-    `rules` is a file or folder to use in place of the table's own rule files.
+    `rules` is a file or folder to use in place of the table's own rule files. `only` are the ids to replay.
     """
     if not 1 <= days <= MAX_DAYS:
         raise DataError(f"a backtest covers 1 to {MAX_DAYS:,} days, not {days}")
     table = _drafted(workspace, name, rules) if rules else workspace.rulebook.usable(name)
+    if only is not None:
+        table = replace(table, rules=tuple(rule for rule in table.rules if rule.id in only))
     with open_session(workspace, table, now) as session:
         replay = _Replay(session, timedelta(days=days), progress)
         judged = [*replay.written_rules(), *replay.monitors()]
@@ -78,7 +81,9 @@ def backtest(
 def _drafted(workspace: Workspace, name: str, path: Path) -> TableSpec:
     if not path.exists():
         raise DataError(f"{path} does not exist; name a rule file, or a folder of them")
-    rulebook = RulebookLoader([path.resolve()], workspace.root, workspace.settings).load((), workspace.discovered)
+    rulebook = RulebookLoader([path.resolve()], workspace.root, workspace.settings, beside=workspace.rule_roots).load(
+        (), workspace.discovered
+    )
     draft, current = rulebook.find(name), workspace.rulebook.find(name)
     if draft is None or not draft.is_described:
         rulebook.require_sound()

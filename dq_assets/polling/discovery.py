@@ -29,7 +29,9 @@ from dq_assets.model.values import listing, table_name
 from dq_assets.project.backoff import note_refusal
 from dq_assets.project.workspace import Workspace
 from dq_assets.rules.discovery import DISCOVERED_FILE, describe, read_discovered, write_discovered
+from dq_assets.rules.patterns.selection import any_match, is_pattern
 from dq_assets.rules.remembered.descriptions import describing_files
+from dq_assets.rules.settings.project import Settings
 from dq_assets.tables.base import Source, open_for_reading
 from dq_assets.tables.sql.warehouse import WarehouseSource
 
@@ -49,13 +51,17 @@ class Discovery:
 
 def list_tables(workspace: Workspace, source: str) -> list[str]:
     """Return the canonical names of the source's tables that its include and exclude patterns select."""
+    return list_tables_of(workspace.source(source), source, workspace.settings)
+
+
+def list_tables_of(opened: Source, source: str, settings: Settings) -> list[str]:
     names = []
-    for own_name in workspace.source(source).table_names():
+    for own_name in opened.table_names():
         if SCRATCH_NAMESPACE in own_name.split("."):
             continue
         with suppress(ValueError):  # no rule could name it either
-            name = workspace.settings.canonical(table_name(f"{source}.{own_name}"))
-            if not TableName(name).endswith((QUARANTINE_SUFFIX, HELD_SUFFIX)) and workspace.settings.includes(name):
+            name = settings.canonical(table_name(f"{source}.{own_name}"))
+            if not TableName(name).endswith((QUARANTINE_SUFFIX, HELD_SUFFIX)) and settings.includes(name):
                 names.append(name)
     return names
 
@@ -143,17 +149,38 @@ def retire_rules(workspace: Workspace, name: str, reason: str, who: str | None =
 
     The next pass ends the findings of those rules, and their holds.
     """
-    table, now = _known_or_recorded(workspace, name), current_time(None)
+    if is_pattern(name):
+        return _retire_rules_matching(workspace.refresh(), name, reason, who)
+    table = _known_or_recorded(workspace, name)
     with workspace.store.lock(table.name):
-        _require_lost_rules(workspace.refresh(), table)
-        with workspace.store.write() as records:
-            records.overrides.add(override(table, "retire-rules", None, reason, who, now))
-            workspace.forget_descriptions(records, [table.name])
-            records.findings.retire_lost_files(table)
-            records.states.request_review(table.name, now)
-            records.events.add(table.name, [WHOLE], "judged")
+        _give_up_rules(workspace.refresh(), table, reason, who)
         workspace.refresh().save_descriptions()  # its other files still guard it
     return table.name
+
+
+def _retire_rules_matching(workspace: Workspace, pattern: str, reason: str, who: str | None) -> str:
+    """Do the same for each table that the pattern matches and that a lost file has closed. Return their names."""
+    rulebook = workspace.rulebook
+    closed = (rulebook.known(key) for key in rulebook.lost_files)
+    tables = [one for one in closed if any_match(workspace.settings.spellings(one.name, in_project=True), (pattern,))]
+    if not tables:
+        raise DataError(f'no table that matches "{pattern}" is closed for a lost file, so there are no rules to retire')
+    for table in tables:
+        with workspace.store.lock(table.name):
+            _give_up_rules(workspace, table, reason, who)
+    workspace.refresh().save_descriptions()
+    return listing([table.name for table in tables])
+
+
+def _give_up_rules(workspace: Workspace, table: TableSpec, reason: str, who: str | None) -> None:
+    _require_lost_rules(workspace, table)
+    now = current_time(None)
+    with workspace.store.write() as records:
+        records.overrides.add(override(table, "retire-rules", None, reason, who, now))
+        workspace.forget_descriptions(records, [table.name])
+        records.findings.retire_lost_files(table)
+        records.states.request_review(table.name, now)
+        records.events.add(table.name, [WHOLE], "judged")
 
 
 def _known_or_recorded(workspace: Workspace, name: str) -> TableSpec:

@@ -9,7 +9,7 @@ from dq_assets.project.workspace import Workspace
 STARTER_FILES = ("dq.yaml", "definitions.py", "workspace.yaml", "dagster.yaml", ".gitignore", "rules/teams.yaml")
 
 
-def create_project(folder: Path) -> tuple[Workspace, list[str]]:
+def create_project(folder: Path, *, take_store: bool = False) -> tuple[Workspace, list[str]]:
     """Create the files and the store that are missing. Returns the project and the names of the new files."""
     try:
         (folder / "rules").mkdir(parents=True, exist_ok=True)
@@ -17,7 +17,7 @@ def create_project(folder: Path) -> tuple[Workspace, list[str]]:
     except OSError as error:
         raise DqError(f"{error.filename} cannot be created: {error.strerror}; name a folder you can write") from None
     workspace = Workspace(folder, refreshed=True)
-    workspace.open_store(create=True)
+    workspace.open_store(create=True, take=take_store)
     return workspace, created
 
 

@@ -15,6 +15,7 @@ from dq_assets.model.names import TableName
 from dq_assets.model.records.description import Description
 from dq_assets.model.records.discovered import Discovered
 from dq_assets.model.table import TableSpec
+from dq_assets.project.environment import require_own_store, take_store
 from dq_assets.project.source_state import StoredState
 from dq_assets.rules.discovery import DISCOVERED_FILE, read_discovered
 from dq_assets.rules.drafts import TableDraft
@@ -22,6 +23,7 @@ from dq_assets.rules.files.loader import RulebookLoader
 from dq_assets.rules.remembered.descriptions import DescriptionChanges, description_changes
 from dq_assets.rules.rulebook import Rulebook
 from dq_assets.rules.settings.project import RULES_FOLDER, Settings, load_settings, rule_roots, settings_path
+from dq_assets.rules.variables.environments import chosen_environment
 from dq_assets.store.store import Records, Store
 from dq_assets.tables.base import Source, TableWriter, writer_of
 from dq_assets.tables.registry import SourceRequest, local_lake, open_source
@@ -36,17 +38,25 @@ class Workspace:
     settings: Settings
     rulebook: Rulebook
 
-    def __init__(self, root: Path | str, *, refreshed: bool = False, domains: Collection[str] | None = None) -> None:
+    def __init__(
+        self,
+        root: Path | str,
+        *,
+        refreshed: bool = False,
+        domains: Collection[str] | None = None,
+        env: str | None = None,
+    ) -> None:
         """Open the project at `root`. With `refreshed`, also read the store, as `refresh` does.
 
-        `domains` limits the workspace to the domains of one code location.
+        `domains` limits the workspace to the domains of one code location. `env` is by default that of `DQ_ENV`.
         """
         self.root, self._domains = Path(root).resolve(), domains
+        self.environment = chosen_environment(env)
         if not (self.root / RULES_FOLDER).is_dir() and settings_path(self.root) is None:
             message = "this is not a project: it has no rules/ folder; go to one, or create one with dq init"
             raise RuleError([Problem(Place(str(self.root)), message)])
         self._declared: Sequence[TableDraft] = ()
-        self._use(load_settings(self.root))
+        self._use(load_settings(self.root, self.environment))
         if refreshed:
             self.refresh()
         else:
@@ -98,7 +108,7 @@ class Workspace:
 
     def refresh(self) -> "Workspace":
         """Reload the files that were edited. Each piece of work starts with this, so that an edit needs no deploy."""
-        settings = load_settings(self.root)
+        settings = load_settings(self.root, self.environment)
         # Mappings are equal in any order, and the first source is the default.
         if (settings, settings.source_names) != (self._written_settings, self.settings.source_names):
             self._use(settings)
@@ -117,6 +127,7 @@ class Workspace:
 
     def save_descriptions(self, writing: str | None = None) -> None:
         """Have the store remember what the files now say. `writing` is a table that is about to be written."""
+        require_own_store(self.store, self.settings, claim=True)
         if not self._is_loaded_with_store:  # only the store knows which tables have lost their rules
             self._load(self.store)
         while not self._save_unless_outdated(writing and self.settings.key_of(writing)):
@@ -162,9 +173,14 @@ class Workspace:
     def store(self) -> Store:
         return self._store or self.open_store(create=self.is_first_use)
 
-    def open_store(self, *, create: bool) -> Store:
+    def open_store(self, *, create: bool, take: bool = False) -> Store:
+        """Open the store, or raise StoreError. With `take`, it becomes this environment's, whichever had it."""
         where = store_address(self.root, self.settings)
-        self._store = Store(where, create=create, feeds=self.settings.feeds)
+        store = Store(where, create=create, feeds=self.settings.feeds)
+        if take:
+            take_store(store, self.settings)
+        require_own_store(store, self.settings)
+        self._store = store
         if create:
             self._hide_from_git()
         return self._store

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from dq_assets.model.errors import Place
 from dq_assets.model.kind import Check
 from dq_assets.model.names import TableName
+from dq_assets.model.origins import OWN, RuleOrigin
 from dq_assets.model.records.discovered import AssetFacts, Discovered
 from dq_assets.rules.files.options import RuleOptions, TableOptions
 
@@ -18,6 +19,7 @@ class RuleDraft:
     # Where the id is written, if it is.
     id_place: Place
     service_level: bool = False
+    origin: RuleOrigin = OWN
 
     @property
     def by(self) -> tuple[str, ...]:
@@ -31,6 +33,8 @@ class TableDraft:
     place: Place
     options: TableOptions = field(default_factory=TableOptions)
     rules: tuple[RuleDraft, ...] = ()
+    # The ids of the inherited rules that it drops, each with its place.
+    drops: tuple[tuple[str, Place], ...] = ()
 
 
 @dataclass(frozen=True)

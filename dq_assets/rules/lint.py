@@ -191,7 +191,9 @@ def unexplained_blocks(rulebook: Rulebook) -> Iterator[LintFinding]:
     for table in rulebook:
         for rule in written_rules(table):
             if rule.severity is Severity.BLOCK and not (rule.reason or "").strip():
-                message = f'"{rule.id}" blocks and has no reason; add one, for whoever must judge a held batch'
+                # One finding for all of a pattern's tables.
+                shown = rule.id.removeprefix(f"{table.name}.") if rule.origin.pattern else rule.id
+                message = f'"{shown}" blocks and has no reason; add one, for whoever must judge a held batch'
                 yield LintFinding(rule.place, "warning", "no-reason", message)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -20,6 +20,9 @@ from dq_assets.rules import tiers
 from dq_assets.rules.discovery import DISCOVERED_FILE, options_of
 from dq_assets.rules.drafts import AssetDraft, RuleDraft, TableDraft
 from dq_assets.rules.files.options import WriteOption
+from dq_assets.rules.patterns.inheriting import Inheritance, with_inherited_options
+from dq_assets.rules.patterns.pattern import PatternDraft
+from dq_assets.rules.patterns.selection import Traits
 from dq_assets.rules.settings.project import Settings
 
 _REPLACE = WriteOption()
@@ -34,29 +37,31 @@ def resolve_table(
 ) -> tuple[TableSpec, list[Problem]]:
     """Merge the drafts of one table into its spec, and return that with any problems.
 
-    `remembered` are a closed table's last valid options, which win over what is left of its files.
+    Among the drafts are the patterns that name it. `remembered` are a closed table's last valid options, which
+    win over what is left of its files.
     """
+    named = [draft for draft in drafts if isinstance(draft, PatternDraft)]
+    drafts = [draft for draft in drafts if not isinstance(draft, PatternDraft)]
     # Definitions that are loaded here know their assets better than the store's record of them does.
     declared = next((draft for draft in drafts if isinstance(draft, AssetDraft)), None)
     asset = declared.asset if declared else found.asset if found else None
     name = settings.canonical((declared or (found if asset else None) or drafts[0]).name)
-    given, problems = _merged_options(drafts)
-    given = (options_of(asset.options) if asset else {}) | (options_of(found.stated) if found else {}) | given
-    for pattern in settings.tables:
-        if any(map(pattern.matches, settings.spellings(name, in_project=True))):
-            inherited = pattern.given()
-            given = {**inherited, **given, "defaults": inherited.get("defaults", {}) | given.get("defaults", {})}
-    if found:
-        hinted = options_of(found.hinted)
-        if "query" in given or "write" in given:  # whoever writes it here has said how it is divided
-            hinted.pop("partition_by", None)
-        given = hinted | given
-    if asset:
-        given |= _inherited(given, asset)
-    for key, value in options_of(remembered or {}).items():
-        given[key] = tuple(dict.fromkeys((*given.get(key, ()), *value))) if isinstance(value, tuple) else value
+    own, problems = _merged_options(drafts)
+    own = (options_of(asset.options) if asset else {}) | (options_of(found.stated) if found else {}) | own
+    # Patterns that go by the name alone settle what the others select by.
+    by_name = [pattern for pattern in named if not pattern.narrowing.reads_traits]
+    given = _all_options(own, by_name, found, asset, remembered)
     is_described = drafts[0].place.file != DISCOVERED_FILE
-    given.setdefault("tier", 2 if is_described else 3)
+    traits = Traits(
+        given.get("tier", 2 if is_described or any(pattern.rules for pattern in by_name) else 3),
+        given.get("domain") or folder or name.rpartition(".")[0] or "default",
+        given.get("tags", ()),
+    )
+    selecting = [pattern for pattern in named if pattern.takes(traits)]
+    if len(selecting) > len(by_name):
+        given = _all_options(own, selecting, found, asset, remembered)
+    patterns = [pattern for pattern in selecting if pattern.describes]
+    given["tier"] = traits.tier
     switches = {**settings.tiers.get(given["tier"], {}), **given.pop("defaults", {})}
     write: WriteOption = given.pop("write", _REPLACE)
     given["column_lineage"] = _column_lineage(given.get("column_lineage", {}), settings)
@@ -64,7 +69,7 @@ def resolve_table(
     table = TableSpec(
         name=name,
         place=drafts[0].place,
-        domain=given.pop("domain", None) or folder or name.rpartition(".")[0] or "default",
+        domain=given.pop("domain", traits.domain),
         write="merge" if write.merge else write.mode or "replace",
         write_is_stated=write is not _REPLACE,
         merge_key=write.merge,
@@ -74,7 +79,7 @@ def resolve_table(
         catalog_key=found.key if found else (),
         asset=asset,
         show_values=settings.show_values,
-        files=tuple(dict.fromkeys(draft.place.file for draft in drafts)),
+        files=tuple(dict.fromkeys(draft.place.file for draft in (*drafts, *patterns))),
         **given,
     )
     if table.audit_branch and (source := settings.sources.get(settings.locate(name)[0])) and source.type != "iceberg":
@@ -88,8 +93,37 @@ def resolve_table(
             problems.append(Problem(draft.id_place, f'the id "{rule.id}" is repeated (first at {first.place}); {fix}'))
         else:
             written[rule.id.lower()] = rule
+    drops = {id_: place for part in drafts for id_, place in part.drops}
+    if patterns or drops:
+        stated = {rule.options.id.lower() for part in drafts for rule in part.rules if rule.options.id}
+        inheritance = Inheritance(name, written, stated & written.keys(), drops)
+        applied = tuple(
+            inheritance.add(one, partial(_rule, table=table, switches=switches, pattern=one)) for one in patterns
+        )
+        table, written = replace(table, patterns=applied, idle_drops=inheritance.idle_drops()), inheritance.rules
     rules = list(written.values())
     return replace(table, rules=(*rules, *_default_rules(table, rules, switches))), problems
+
+
+def _all_options(
+    own: dict[str, Any],
+    patterns: Sequence[PatternDraft],
+    found: Discovered | None,
+    asset: AssetFacts | None,
+    remembered: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    """Return the table's options with those of its patterns, its source, its asset and the store."""
+    given = with_inherited_options(own, patterns)
+    if found:
+        hinted = options_of(found.hinted)
+        if "query" in given or "write" in given:  # whoever writes it here has said how it is divided
+            hinted.pop("partition_by", None)
+        given = hinted | given
+    if asset:
+        given |= _inherited(given, asset)
+    for key, value in options_of(remembered or {}).items():
+        given[key] = tuple(dict.fromkeys((*given.get(key, ()), *value))) if isinstance(value, tuple) else value
+    return given
 
 
 def _inherited(given: dict[str, Any], asset: AssetFacts) -> dict[str, Any]:
@@ -136,10 +170,12 @@ def _dependencies(given: dict[str, Any], name: str, settings: Settings) -> tuple
     return tuple(found.values())
 
 
-def _rule(draft: RuleDraft, table: TableSpec, switches: dict[str, str]) -> Rule:
+def _rule(draft: RuleDraft, table: TableSpec, switches: dict[str, str], pattern: PatternDraft | None = None) -> Rule:
     options = draft.options
+    # An id that many tables get must still name one rule.
+    stated = options.id and (f"{table.name}.{options.id}" if pattern or draft.origin.template else options.id)
     return Rule(
-        id=options.id or derived_id(table.name, draft),
+        id=stated or derived_id(table.name, draft),
         check=draft.check,
         severity=options.severity or tiers.written_severity(draft.check, table.tier, switches),
         place=draft.place,
@@ -160,6 +196,7 @@ def _rule(draft: RuleDraft, table: TableSpec, switches: dict[str, str]) -> Rule:
         by=draft.by,
         column_filter=ColumnFilter(options.column_type, options.except_columns),
         if_present=options.if_present,
+        origin=replace(draft.origin, pattern=pattern.label) if pattern else draft.origin,
     )
 
 

@@ -1,6 +1,6 @@
 """Every table with its rules, and what is wrong with the files they came from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,7 +9,9 @@ from dq_assets.model.lineage import Lineage
 from dq_assets.model.names import TableName
 from dq_assets.model.records.description import Description
 from dq_assets.model.table import QUARANTINE_SUFFIX, TableSpec
+from dq_assets.rules.patterns.pattern import PatternDraft
 from dq_assets.rules.settings.project import Settings
+from dq_assets.rules.templates.library import Library
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,12 @@ class Rulebook:
     remembered: Mapping[TableName, Description] = field(default_factory=dict)
     # For each table that is closed because files with its blocking rules no longer describe it, those files.
     lost_files: Mapping[TableName, list[str]] = field(default_factory=dict)
+    patterns: Sequence[PatternDraft] = ()
+    templates: Library = field(default_factory=dict)
+    # The mistakes in patterns and templates, which are among `problems` too if they reach a table.
+    shared_problems: Sequence[Problem] = ()
+    # The tables whose own files only other processes load.
+    described_elsewhere: Collection[TableName] = ()
 
     def __iter__(self) -> Iterator[TableSpec]:
         return iter(self.tables.values())
@@ -63,9 +71,9 @@ class Rulebook:
         return table
 
     def all_problems(self) -> list[Problem]:
-        return sorted({problem for problems in self.problems.values() for problem in problems})
+        return sorted({problem for problems in (*self.problems.values(), self.shared_problems) for problem in problems})
 
     def require_sound(self) -> None:
         """Raise RuleError if any rule file has a problem."""
-        if self.problems:
+        if self.problems or self.shared_problems:
             raise RuleError(self.all_problems())

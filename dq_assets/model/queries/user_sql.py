@@ -14,6 +14,7 @@ from sqlglot import exp
 from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
 
 from dq_assets.model import sql
+from dq_assets.model.queries.filled import Filled, bound_tree
 from dq_assets.model.queries.relation import Relation
 
 MAX_SQL_CHARACTERS = 200_000
@@ -240,7 +241,10 @@ def parse_sql(text: object, *, query: bool, dialect: str = "duckdb", allowed_fun
         raise ValueError("expected SQL as text; put it in quotes")
     if len(text) > MAX_SQL_CHARACTERS:
         raise ValueError(f"the SQL is longer than {MAX_SQL_CHARACTERS:,} characters; split it up")
-    tree = _parse(text, dialect)
+    if isinstance(text, Filled):
+        tree = bound_tree(text, lambda marked: _parse(marked, dialect))
+    else:
+        tree = _parse(text, dialect)
     if _depth(tree) > MAX_SQL_DEPTH:
         raise ValueError(f"the SQL is more than {MAX_SQL_DEPTH} levels deep; use IN for a long list, or split it up")
     _refuse_all_but_reads(tree, allowed_function)
@@ -257,6 +261,8 @@ def parse_sql(text: object, *, query: bool, dialect: str = "duckdb", allowed_fun
     try:
         _refuse_growth(tree, 5_000 + 10 * len(text))
         _ = written.normalized
+        if isinstance(text, Filled):  # its own text lacks the quotes around what was filled in
+            written = UserSql(re.sub(r'"(\{\w+\})"', r"\1", tree.sql("duckdb")), tree)
     except (SqlglotError, ValueError) as error:
         raise ValueError(f"the SQL cannot be translated: {error}") from None
     except RecursionError:

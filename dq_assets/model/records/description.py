@@ -12,6 +12,9 @@ class DescribingFile(Strict):
     # The ids of the rules that it gave the table, in lower case, and those of them that could stop rows.
     rules: tuple[str, ...] = ()
     blocking: tuple[str, ...] = ()
+    # For one pattern in the file, its names and its `select`. They are empty if the file names the table itself.
+    match: tuple[str, ...] = ()
+    select: str = ""
 
 
 class Promise(Strict):
@@ -40,3 +43,8 @@ class Description(Strict):
     @property
     def paths(self) -> set[str]:
         return {file.path for file in self.files}
+
+    @property
+    def own_paths(self) -> set[str]:
+        """The files that name the table itself."""
+        return {file.path for file in self.files if not file.match}

@@ -17,6 +17,7 @@ from dq_assets.model.kind import Check
 from dq_assets.model.queries.user_sql import UserSql, name_of, references
 from dq_assets.rules.contracts.contract import Contract, Dataset
 from dq_assets.rules.drafts import TableDraft
+from dq_assets.rules.patterns.pattern import PatternDraft
 from dq_assets.rules.settings.project import Settings, settings_path
 
 
@@ -76,12 +77,12 @@ def join(links: Sequence[Link], settings: Settings) -> list[tuple[Link, Contract
     ]
 
 
-def with_contracts_last(parts: Sequence[TableDraft], settings: Settings) -> list[TableDraft]:
+def with_contracts_last(parts: Sequence[TableDraft]) -> list[TableDraft]:
     """Return the drafts with contracts last, and without the contract's options that the project states itself."""
-    own = [part for part in parts if not isinstance(part, ContractDraft)]
-    name = settings.canonical(parts[0].name)
+    own = [part for part in parts if not isinstance(part, ContractDraft | PatternDraft)]
+    patterns = [part for part in parts if isinstance(part, PatternDraft)]
     stated = {key for part in own for key in part.options.given()}
-    if any(pattern.timezone and pattern.matches(name) for pattern in settings.tables):
+    if any(pattern.options.timezone and not pattern.narrowing.reads_traits for pattern in patterns):
         stated.add("timezone")
     contracts = []
     for part in (part for part in parts if isinstance(part, ContractDraft)):
@@ -89,7 +90,7 @@ def with_contracts_last(parts: Sequence[TableDraft], settings: Settings) -> list
         yielded = {key: None for key in stated & given.keys() if not isinstance(given[key], tuple)}
         contracts.append(replace(part, options=part.options.model_copy(update=yielded)))
         stated |= given.keys()
-    return [*own, *contracts]
+    return [*own, *contracts, *patterns]
 
 
 def apply(contract: Contract, dataset: Dataset, table: str, others: Mapping[str, str]) -> ContractDraft:

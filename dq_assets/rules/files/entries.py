@@ -4,6 +4,7 @@ from typing import Any
 
 from dq_assets.checks import writable_kinds
 from dq_assets.model.errors import suggestion
+from dq_assets.model.queries.filled import Filled
 from dq_assets.model.values import Strict, WrittenTableName
 from dq_assets.rules import gx
 from dq_assets.rules.drafts import RuleDraft, TableDraft
@@ -75,6 +76,11 @@ def _read_expectation(check: Map, reader: FileReader) -> RuleDraft | None:
             reader.refuse(check.lines["mostly"], f'"mostly" is also on line {kwargs.lines["mostly"]}; keep one')
         _, kwargs = kwargs.split({"mostly"})  # a copy, since an alias may share it
         kwargs.put("mostly", check["mostly"], check.lines["mostly"])
+    # A translation rewrites these as text, where a variable could become a part of the syntax.
+    as_sql = (check.get("where"), kwargs.get("row_condition"), kwargs.get("unexpected_rows_query"))
+    if any(isinstance(text, Filled) and text.arguments for text in as_sql):
+        reader.refuse(line, f"{name}: the SQL of an expectation takes no variable; write the rule in a table file")
+        return None
     try:
         rule = gx.translate(name, kwargs, check.get("where"))
     except gx.UntranslatableError as error:

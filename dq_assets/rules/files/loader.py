@@ -1,66 +1,38 @@
-"""Finds and reads rule files. A broken file closes its own tables, which stops their writes, and no others."""
+"""Merges rule files into a rulebook. A broken file closes its own tables, which stops their writes, and no others."""
 
 import operator
 import os
-import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from dq_assets.model.collector import collector_paused
-from dq_assets.model.errors import Place, Problem, RuleError
+from dq_assets.model.errors import Place, Problem
 from dq_assets.model.names import TableName
 from dq_assets.model.records.description import Description
 from dq_assets.model.records.discovered import Discovered
 from dq_assets.model.table import TableSpec
-from dq_assets.model.values import table_name
-from dq_assets.rules.contracts.linking import (
-    ContractDraft,
-    Link,
-    LinkedDraft,
-    apply,
-    contract_path,
-    join,
-    with_contracts_last,
-)
-from dq_assets.rules.contracts.reading import is_contract, objects_named, read_contract
+from dq_assets.rules.contracts.linking import ContractDraft, Link, LinkedDraft, contract_path, join, with_contracts_last
 from dq_assets.rules.discovery import DISCOVERED_FILE
 from dq_assets.rules.drafts import TableDraft, tables_by_asset_key
-from dq_assets.rules.files.table_file import read_table_file
-from dq_assets.rules.files.validation import FileReader
-from dq_assets.rules.files.yaml_reader import Map, Seq, parse_yaml, read_bytes
+from dq_assets.rules.files.contents import Contents
+from dq_assets.rules.files.finding import RuleFile, rule_files
 from dq_assets.rules.lint import cycle_problems, without_bad_start
+from dq_assets.rules.patterns.from_settings import settings_patterns
+from dq_assets.rules.patterns.pattern import PatternDraft
+from dq_assets.rules.patterns.selection import any_match
 from dq_assets.rules.remembered.descriptions import stand_in
 from dq_assets.rules.remembered.lost_files import LoadedFiles
 from dq_assets.rules.resolve import resolve_table
 from dq_assets.rules.rulebook import Rulebook
-from dq_assets.rules.settings.project import Settings, root_domain
-
-_NOT_RULES = {"teams", "dq", "workspace", "dagster"}
-_NAMES_A_TABLE = re.compile(rb"""(?im)^(?:\xef\xbb\xbf)?(?:table|[ \t-]*dataset)[ \t]*:[ \t]*["']?([\w.-]+)""")
-
-
-@dataclass(frozen=True)
-class RuleFile:
-    # Text, since making a Path of each of thousands of files costs more than looking at them.
-    location: str
-    # As messages name it.
-    shown: str
-    # The first folder below its root, which names the domain.
-    folder: str | None
-    # Changes when the file does.
-    change_token: tuple[int, ...]
-
-    @property
-    def path(self) -> Path:
-        return Path(self.location)
+from dq_assets.rules.settings.project import Settings
+from dq_assets.rules.templates.library import Lookup, problems_of
 
 
 @dataclass(frozen=True)
 class _Resolved:
+    # Its own drafts, and then the patterns that name it.
     parts: list[TableDraft]
     folder: str | None
     discovered: Discovered | None
@@ -73,64 +45,31 @@ class _Resolved:
         return same_parts and folder == self.folder and discovered is self.discovered
 
 
-@dataclass(frozen=True)
-class _Content:
-    drafts: list[TableDraft]
-    problems: list[Problem]
-
-
-def rule_files(roots: Sequence[Path], base: Path) -> list[RuleFile]:
-    """Return the YAML files in or below the roots, but for settings files and hidden ones."""
-    files, inside_base = {}, f"{base}{os.sep}"
-    for root in roots:
-        for folder, names in _walk(root) if root.is_dir() else [(root.parent, [root.name])]:
-            below = folder.parts[len(root.parts) :]
-            domain = below[0] if below else root_domain(root, base)
-            start = str(folder / "_")[:-1]
-            for path in (start + name for name in names):
-                files[path] = RuleFile(path, path.removeprefix(inside_base), domain, _change_token(path))
-    return list(files.values())
-
-
-def _change_token(path: str) -> tuple[int, ...]:
-    try:
-        status = os.stat(path)  # noqa: PTH116 - see RuleFile.location
-    except OSError:  # reading it will say what is wrong
-        return ()
-    return status.st_mtime_ns, status.st_ctime_ns, status.st_size
-
-
-def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    def unreadable(error: OSError) -> None:
-        message = f"cannot be read: {error.strerror}; check its permissions"
-        raise RuleError([Problem(Place(str(error.filename)), message)])
-
-    seen = set()
-    for folder, children, names in os.walk(root, onerror=unreadable, followlinks=True):
-        real = os.path.realpath(folder)
-        children[:] = [] if real in seen else sorted(name for name in children if not name.startswith("."))
-        found = []
-        for name in [] if real in seen else sorted(names):
-            stem, _, suffix = name.lower().rpartition(".")
-            reserved = stem in _NOT_RULES and Path(folder) == root
-            if suffix in ("yaml", "yml") and not name.startswith(".") and not reserved:
-                found.append(name)
-        if found:
-            yield Path(folder), found
-        seen.add(real)
-
-
 class RulebookLoader:
     """Loads a rulebook. It rereads only the files that changed, so it can be asked before every piece of work."""
 
     def __init__(
-        self, roots: Sequence[Path], base: Path, settings: Settings, domains: Collection[str] | None = None
+        self,
+        roots: Sequence[Path],
+        base: Path,
+        settings: Settings,
+        domains: Collection[str] | None = None,
+        *,
+        beside: Sequence[Path] = (),
+        inherits: bool = True,
     ) -> None:
+        """`beside` are the project's rule folders, where `roots` are only some files.
+
+        They give their templates and, with `inherits`, their patterns.
+        """
+        self._beside, self._inherits = beside, inherits
         self._roots, self._base, self._settings, self._domains = roots, base, settings, domains
         self._written_settings = settings
         self._held: Collection[TableName] = ()
-        self._contents: dict[RuleFile, _Content] = {}
+        self._contents = Contents(settings)
         self._files: list[RuleFile] = []
+        self._shared: list[RuleFile] = []
+        self._from_settings: tuple[Lookup, list[tuple[PatternDraft, list[Problem]]]] | None = None
         # The file that each `contract:` names, in the order of `_linking`.
         self._contracts: list[RuleFile | None] = []
         self._declared: list[TableDraft] = []
@@ -154,16 +93,15 @@ class RulebookLoader:
         the store's descriptions, both by name in lower case. The names in `held` have holds, so none is an alias.
         """
         files = rule_files(self._roots, self._base)
-        known_rules: dict[Hashable, Any] = {}
-        contents = {file: self._contents.get(file) or self._read(file, known_rules) for file in files}
-        contracts = [self._contract_file(file, draft) for file, draft in _linking(files, contents)]
-        for file in filter(None, contracts):
-            contents[file] = contents.get(file) or self._contents.get(file) or self._read(file, known_rules)
-        given = (files, contracts, list(declared), discovered or {}, remembered or {})
-        before = (self._files, self._contracts, self._declared, self._discovered, self._remembered)
+        shared = self._files_beside(files)
+        self._contents.update(files, shared)
+        contracts = [self._contract_file(file, draft) for file, draft in self._linking(files)]
+        self._contents.keep(filter(None, contracts))
+        given = (files, shared, contracts, list(declared), discovered or {}, remembered or {})
+        before = (self._files, self._shared, self._contracts, self._declared, self._discovered, self._remembered)
         if self._rulebook is None or given != before or held != self._held:
-            self._files, self._contracts, self._declared, self._discovered, self._remembered = given
-            self._contents, self._held = contents, held
+            self._files, self._shared, self._contracts, self._declared, self._discovered, self._remembered = given
+            self._held = held
             self._find_aliases()
             self._by_asset_key = tables_by_asset_key(self._declared, self._discovered)
             self._rulebook = self._merge()
@@ -172,41 +110,36 @@ class RulebookLoader:
     def _find_aliases(self) -> None:
         """Let a table's other spelling stand for the one that its file gives, unless that would hide anything."""
         if self._written_settings.has_aliases:
-            written = [draft.name for file in self._files for draft in self._contents[file].drafts]
+            written = [draft.name for file in self._files for draft in self._contents.of(file).drafts]
             of_assets = [name for name, table in self._discovered.items() if table.asset]
             taken = [*(draft.name for draft in self._declared), *of_assets, *self._remembered, *self._held]
             if (settings := self._written_settings.with_aliases(written, taken)) != self._settings:
                 self._settings, self._resolved = settings, {}
 
+    def is_named(self, shown: str) -> bool:
+        """Return whether the file, as messages name it, is in `roots`."""
+        return any(file.shown == shown for file in self._files)
+
+    def _files_beside(self, files: list[RuleFile]) -> list[RuleFile]:
+        if not self._beside:
+            return []
+        named = {os.path.realpath(file.location) for file in files}
+        return [file for file in rule_files(self._beside, self._base) if os.path.realpath(file.location) not in named]
+
+    def _linking(self, files: list[RuleFile]) -> list[tuple[RuleFile, LinkedDraft]]:
+        drafts = ((file, draft) for file in files for draft in self._contents.of(file).drafts)
+        return [(file, draft) for file, draft in drafts if isinstance(draft, LinkedDraft)]
+
     def _contract_file(self, file: RuleFile, draft: LinkedDraft) -> RuleFile | None:
         path = contract_path(draft.path, file.path, self._base)
         return rule_files([path], self._base.resolve())[0] if path else None
-
-    def _read(self, file: RuleFile, known_rules: dict[Hashable, Any]) -> _Content:
-        path = file.path
-        reader = FileReader(file.shown, {"sets": self._settings.sets, "path": path}, known_rules=known_rules)
-        content, drafts = b"", []
-        try:
-            content = read_bytes(path, file.shown)
-            documents = parse_yaml(content, file.shown)
-            drafts = [draft for document in documents for draft in read_document(document, reader)]
-        except RuleError as error:
-            reader.problems += error.problems
-        if reader.problems:
-            # Even a file that does not parse usually shows which tables it is about.
-            known = {draft.name for draft in drafts}
-            named = [found.decode() for found in _NAMES_A_TABLE.findall(content) + objects_named(content)]
-            for name in dict.fromkeys(named):
-                with suppress(ValueError):
-                    drafts += [] if name in known else [TableDraft(table_name(name), Place(file.shown))]
-        return _Content(drafts, reader.problems)
 
     def _key(self, draft: TableDraft) -> TableName:
         return self._by_asset_key.get(TableName(draft.name)) or self._settings.key_of(draft.name)
 
     def _links(self) -> Iterator[Link]:
-        for (_, draft), file in zip(_linking(self._files, self._contents), self._contracts, strict=True):
-            content = self._contents[file] if file else _Content([], [])
+        for (_, draft), file in zip(self._linking(self._files), self._contracts, strict=True):
+            content = self._contents.of(file)
             yield Link(draft, file.location if file else None, content.drafts, content.problems)
 
     def _merge(self) -> Rulebook:
@@ -226,12 +159,12 @@ class RulebookLoader:
                 datasets[key].add(contract.dataset.name.lower())
                 drafts[key].append(contract)
         linked = {link.path for link, _, _ in links}
-        written = [draft for file in self._files for draft in self._contents[file].drafts] + self._declared
+        written = [draft for file in self._files for draft in self._contents.of(file).drafts] + self._declared
         described = {self._key(draft) for draft in written if applied and not isinstance(draft, ContractDraft)}
         broken: dict[str, list[Problem]] = {}
         unnamed = set()
         for file in self._files:
-            content, path = self._contents[file], os.path.realpath(file.location) if linked else ""
+            content, path = self._contents.of(file), os.path.realpath(file.location) if linked else ""
             keys = []
             for draft in content.drafts:
                 key = self._key(draft)
@@ -245,22 +178,24 @@ class RulebookLoader:
                 broken[file.shown] = found
                 for closed in dict.fromkeys(keys):
                     problems[closed] += found
-                if not keys and path not in linked:
+                if not (keys or content.patterns or content.only_templates) and path not in linked:
                     unnamed.add(file.shown)
         for draft in self._declared:
             drafts[self._key(draft)].append(draft)
         for name, table in self._discovered.items():
             if not self._settings.is_alias(key := TableName(name)):
                 drafts[key] = drafts[key] or [TableDraft(table.name, Place(DISCOVERED_FILE))]
+        patterns = self._patterns()
+        every = [pattern for pattern, _ in patterns]
         self._resolved = {
-            key: self._resolve(key, drafts[key], folders.get(key)) for key in dict.fromkeys([*folders, *drafts])
+            key: self._resolve(key, drafts[key], folders.get(key), every) for key in dict.fromkeys([*folders, *drafts])
         }
         for key, resolved in self._resolved.items():
             if resolved.problems:
                 problems[key] += resolved.problems
         tables = {key: resolved.table for key, resolved in self._resolved.items()}
         cycles = cycle_problems(tables, self._base)
-        loaded = LoadedFiles(self._base, self._roots, {file.shown for file in self._files}, self._domains)
+        loaded = LoadedFiles(self._base, self._roots, {file.shown for file in self._files}, self._domains, every)
         # A process that did not yet know an asset's key for another name of its table may have saved that key.
         stored = {TableName(name): one for name, one in self._remembered.items() if name not in self._by_asset_key}
         remembered = loaded.own(stored, tables)
@@ -268,35 +203,80 @@ class RulebookLoader:
         for key, closure in closures.items():
             problems[key] += closure.problems
             unnamed -= remembered[key].paths
+        for key, found in self._under_broken_patterns(patterns, remembered, broken):
+            problems[key] += found
         for shown in sorted(unnamed):
             problems[None] += broken[shown]
         tables |= {key: self._as_remembered(key, remembered[key]) for key in problems if key and key in remembered}
         for key, problem in cycles.items():
             problems[key].append(problem)
         lost_files = {key: closure.lost_files for key, closure in closures.items() if closure.lost_files}
-        return Rulebook(self._settings, tables, dict(problems), dict(datasets), remembered, lost_files)
+        # A template or a pattern that reaches no table closes none, and its mistakes are still reported.
+        shown = {file.shown for file in self._files}
+        in_templates = [one for its in self._contents.library.values() for one in problems_of(its)]
+        in_patterns = [one for _, found in patterns for one in found]
+        return Rulebook(
+            self._settings,
+            tables,
+            {key: list(dict.fromkeys(found)) for key, found in problems.items()},
+            dict(datasets),
+            remembered,
+            lost_files,
+            patterns=every,
+            templates=self._contents.library,
+            shared_problems=[one for one in in_templates + in_patterns if not self._beside or one.place.file in shown],
+            described_elsewhere={key for key, one in stored.items() if key not in remembered and one.own_paths},
+        )
+
+    def _patterns(self) -> list[tuple[PatternDraft, list[Problem]]]:
+        """Return the patterns of rule files and then those of dq.yaml, each with the mistakes that bear on it."""
+        library = self._contents.library
+        if self._from_settings is None or self._from_settings[0].is_outdated(library):
+            lookup = Lookup(library, self._settings.variables)
+            self._from_settings = lookup, settings_patterns(self._settings, self._base, lookup)
+        files = [*self._files, *self._shared] if self._inherits else self._files
+        in_files = [(pattern, one.problems) for one in map(self._contents.of, files) for pattern in one.patterns]
+        return sorted(in_files, key=lambda pair: pair[0].place) + self._from_settings[1]
+
+    def _under_broken_patterns(
+        self,
+        patterns: list[tuple[PatternDraft, list[Problem]]],
+        remembered: Mapping[TableName, Description],
+        broken: Mapping[str, list[Problem]],
+    ) -> Iterator[tuple[TableName, list[Problem]]]:
+        """Yield the tables that a broken pattern selects, or may: its file may no longer show what it matched."""
+        faulty = [(pattern, found) for pattern, found in patterns if found]
+        read = {(pattern.place.file, pattern.match) for pattern, _ in faulty}
+        files = (file for one in remembered.values() for file in one.files) if broken else ()
+        unread = {(file.path, file.match) for file in files if file.match and file.path in broken} - read
+        for key, resolved in self._resolved.items() if faulty or unread else ():
+            applied = {one.place for one in resolved.table.patterns}
+            yield from ((key, found) for pattern, found in faulty if pattern.place in applied)
+            spellings = self._settings.spellings(resolved.table.name, in_project=True)
+            yield from ((key, broken[path]) for path, match in unread if any_match(spellings, match))
 
     def _as_remembered(self, key: TableName, description: Description) -> TableSpec:
         """Return a closed table with its last valid owner, tier, lineage and freshness rules."""
         left = self._resolved.get(key)
-        parts = with_contracts_last(left.parts, self._settings) if left else []
+        parts = with_contracts_last(left.parts) if left else []
         draft = stand_in(description, left.table if left else None)
         parts = [*parts, draft] if left and left.table.is_described else [draft, *parts]
         table, _ = resolve_table(parts, None, self._settings, self._discovered.get(key), description.options)
-        return replace(without_bad_start(table, self._base)[0], files=left.table.files if left else ())
+        files, patterns = (left.table.files, left.table.patterns) if left else ((), ())
+        return replace(without_bad_start(table, self._base)[0], files=files, patterns=patterns)
 
-    def _resolve(self, key: TableName, parts: list[TableDraft], folder: str | None) -> _Resolved:
+    def _resolve(
+        self, key: TableName, own: list[TableDraft], folder: str | None, patterns: list[PatternDraft]
+    ) -> _Resolved:
         discovered = self._discovered.get(key)
+        spellings = self._settings.spellings(key, in_project=True) if patterns else ()
+        parts = [*own, *(pattern for pattern in patterns if pattern.names(spellings))]
         if (before := self._resolved.get(key)) and before.is_of(parts, folder, discovered):
             return before
-        ordered = with_contracts_last(parts, self._settings)
+        ordered = with_contracts_last(parts)
         table, problems = resolve_table(ordered, folder, self._settings, discovered)
         table, bad_start = without_bad_start(table, self._base)
         return _Resolved(parts, folder, discovered, table, problems + bad_start)
-
-
-def _linking(files: list[RuleFile], contents: dict[RuleFile, _Content]) -> list[tuple[RuleFile, LinkedDraft]]:
-    return [(file, draft) for file in files for draft in contents[file].drafts if isinstance(draft, LinkedDraft)]
 
 
 def _repeated_ids(drafts: list[TableDraft]) -> list[Problem]:
@@ -311,18 +291,3 @@ def _repeated_ids(drafts: list[TableDraft]) -> list[Problem]:
                     Problem(rule.id_place, f'the id "{rule.options.id}" is repeated (first at {place}); rename one')
                 )
     return problems
-
-
-def read_document(document: Any, reader: FileReader) -> list[TableDraft]:
-    """Read one YAML document as a contract, a table file or a list of entries, and return its drafts."""
-    if is_contract(document):
-        contract = read_contract(document, reader)
-        return [apply(contract, dataset, dataset.name, {}) for dataset in contract.datasets] if contract else []
-    if isinstance(document, Map):
-        return read_table_file(document, reader)
-    if isinstance(document, Seq):
-        from dq_assets.rules.files.entries import read_entries  # it brings every GX translation with it
-
-        return read_entries(document, reader)
-    reader.refuse(1, 'this is not a rule file; start it with "table: NAME"')
-    return []

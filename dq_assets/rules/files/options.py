@@ -84,6 +84,7 @@ class TableOptions(Strict):
     )
     owner: Text | None = Field(None, description="A team in `teams.yaml`.")
     domain: Text | None = Field(None, description="By default the table's folder under `rules/`, else its namespace.")
+    tags: Names | None = Field(None, description="Words by which [patterns](reuse.md#patterns) select it.")
     consumers: Consumers | None = Field(None, description="Who reads it: names, or `{name, kind, owner}`.")
     runbook: Text | None = Field(
         None, description="A URL, or a path from the rule file, a rules folder or the project."

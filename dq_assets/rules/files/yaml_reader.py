@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from dq_assets.model.errors import Place, Problem, RuleError
+from dq_assets.model.queries.filled import Filled
 from dq_assets.model.values import Quoted
 
 MAX_FILE_BYTES = 5_000_000
@@ -25,6 +26,7 @@ _USUAL_SLIPS = (
     (rb"^ *\t", "indent with spaces, not tabs"),
     (rb"\xc2\xa0", "replace the non-breaking space with a plain one"),
     (rb"^```", "remove the ``` lines around it"),
+    (rb"""[{\[][^\n]*[^"'$]\$\{\w+\}""", 'inside {...} or [...], put a variable in quotes, like "${name}"'),
     (rb"", "check the indentation, and quote text that holds : # or {"),
 )
 _ESCAPED_PAIR = re.compile(rb"(?i)\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})")
@@ -92,6 +94,10 @@ def content_key(value: Any) -> Hashable:
         return dict, *[(key, content_key(item)) for key, item in value.items()]
     if isinstance(value, list):
         return list, *map(content_key, value)
+    if isinstance(value, Filled):  # in SQL, the same text can be a value or a part of the syntax
+        texts = (one.value if isinstance(one.value, tuple) else [one.value] for one in value.arguments.values())
+        roles = [one.role for one in value.arguments.values()]
+        return type(value), str(value), value.written, *roles, *(content_key(list(one)) for one in texts)
     return value if type(value) is str else (type(value).__name__, repr(value))
 
 

@@ -13,6 +13,8 @@ from dq_assets.model.severity import Severity
 from dq_assets.model.values import as_list, lower_case
 from dq_assets.rules.files.options import PATTERN_OPTIONS, ROW_OPTIONS, RuleOptions, TableOptions
 from dq_assets.rules.files.table_file import Head
+from dq_assets.rules.templates.template import TemplateKeys
+from dq_assets.rules.templates.using import USE_OPTIONS, Use
 
 Json = dict[str, Any]
 _SCALARS = ["string", "number", "boolean"]
@@ -135,6 +137,13 @@ def _entry() -> Json:
     return _only({"dataset": _TEXT, "check": check, **shared}, "dataset", "check")
 
 
+def _allow_references(properties: Json) -> None:
+    """Let `${name}` stand for the value of any of these keys."""
+    for key, schema in properties.items():
+        described = {"description": schema["description"]} if "description" in schema else {}
+        properties[key] = {"if": {"type": "string", "pattern": r"\$\{\w+\}"}, "else": schema, **described}
+
+
 def table_keys() -> type[BaseModel]:
     """Return a model with every key of a table file but `checks`."""
     return create_model("TableKeys", __base__=(TableOptions, Head))
@@ -143,13 +152,19 @@ def table_keys() -> type[BaseModel]:
 def rule_file_schema() -> Json:
     kinds, table = writable_kinds(), table_keys()
     options = [create_model(f"{name}_options", __base__=kind) for name, kind in kinds.items()]
-    models = [(model, "validation") for model in (table, RuleOptions, *options)]
+    models = [(model, "validation") for model in (table, RuleOptions, TemplateKeys, Use, *options)]
     definitions = models_json_schema(models, schema_generator=_AsTyped)[1]["$defs"]  # type: ignore[arg-type]
-    checks = {"type": ["array", "null"], "items": _ref("check")}
+    shared = _keys(RuleOptions, "RuleOptions")
+    use = _only({**_keys(Use, "Use"), **{key: shared[key] for key in USE_OPTIONS}})
+    checks = {"type": ["array", "null"], "items": {"if": _has("use"), "then": use, "else": _ref("check")}}
+    template = {**_keys(TemplateKeys, "TemplateKeys"), "checks": {"type": "array", "items": _ref("check")}}
+    for definition in definitions.values():
+        _allow_references(definition.get("properties", {}))
     definitions |= {f"{name}_check": _item(kind) for name, kind in kinds.items()}
     definitions |= {
         "check": _check(),
         "entry": _entry(),
+        "template_file": _only(template, "template", "checks"),
         "table_file": _only({**_keys(table, "TableKeys"), "checks": checks}, "table"),
     }
     return {
@@ -164,7 +179,7 @@ def rule_file_schema() -> Json:
                 "if": _has("check"),
                 "then": _ref("entry"),
             },
-            "else": _ref("table_file"),
+            "else": {"if": _has("template"), "then": _ref("template_file"), "else": _ref("table_file")},
         },
         "$defs": definitions,
     }

@@ -10,6 +10,8 @@ from dq_assets.checks import writable_kinds
 from dq_assets.model.kind import Check
 from dq_assets.rules.files.options import RuleOptions
 from dq_assets.rules.generating.json_schema import spellings, summary, table_keys
+from dq_assets.rules.templates.template import TemplateKeys
+from dq_assets.rules.templates.using import USE_OPTIONS, Use
 
 _INTRODUCTION = """\
 # Kinds of check
@@ -30,7 +32,11 @@ def _choices(annotation: Any) -> list[str]:
 def _default(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
-    return "" if field.default in (None, (), {}) or field.default_factory else f"`{str(field.default).lower()}`"
+    return (
+        ""
+        if field.default in (None, (), {}) or field.default_factory or isinstance(field.default, BaseModel)
+        else f"`{str(field.default).lower()}`"
+    )
 
 
 def _row(*cells: str) -> str:
@@ -64,6 +70,9 @@ def reference_page() -> str:
     index += [_row(f"[`{k.kind}`](#{k.kind})", k.dimension, "yes" if k.judges_rows else "no") for k in kinds]
     parts = [_INTRODUCTION, "\n".join(index), "## Options of every rule", _options(RuleOptions)]
     parts += ["## Keys of a table file", "Besides these, `checks` lists its rules.", _options(table_keys())]
+    parts += ["## Keys of a template", "Besides these, `checks` lists its rules.", _options(TemplateKeys)]
+    beside = ", ".join(f"`{key}`" for key in USE_OPTIONS)
+    parts += [f"A check that uses a template has the keys below, and may set {beside}.", _options(Use)]
     parts += ["## Options of each kind", *(part for kind in kinds for part in _section(kind))]
     return "\n\n".join(parts) + "\n"
 

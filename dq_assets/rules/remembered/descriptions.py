@@ -1,7 +1,7 @@
 """Converts between tables and the descriptions that the store keeps, and finds which of those to update."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -23,18 +23,33 @@ _PLAIN_OPTIONS = ("tier", "owner", "domain", "runbook", "description", "mode", "
 _DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 
+def own_files(table: TableSpec) -> list[str]:
+    """Return the files that name the table itself, and not only through a pattern."""
+    only_patterns = {pattern.place.file for pattern in table.patterns} - {table.place.file}
+    only_patterns -= {rule.place.file for rule in table.rules if not rule.origin.pattern} if only_patterns else set()
+    return [path for path in table.files if path not in only_patterns]
+
+
 def describing_files(table: TableSpec) -> tuple[DescribingFile, ...]:
-    """Return the table's rule files and contracts. Python code is left out, since not every process imports it."""
+    """Return the table's files, contracts and patterns. Python code is left out, since not every process imports it."""
     written = written_rules(table)
-    files = []
-    for path in table.files:
-        if path != DISCOVERED_FILE and not path.endswith(".py"):
-            own = {rule.id.lower(): rule.severity for rule in written if rule.place.file == path}
-            blocking = tuple(id_ for id_, severity in own.items() if severity in (Severity.BLOCK, Severity.QUARANTINE))
-            files.append(
-                DescribingFile(path=path, rules=tuple(own), blocking=blocking if table.mode == "enforce" else ())
-            )
-    return tuple(files)
+    stopping = (Severity.BLOCK, Severity.QUARANTINE) if table.mode == "enforce" else ()
+    blocking = {rule.id.lower() for rule in written if rule.severity in stopping}
+
+    def described(path: str, ids: Sequence[str], **pattern: Any) -> DescribingFile:
+        return DescribingFile(
+            path=path, rules=tuple(ids), blocking=tuple(filter(blocking.__contains__, ids)), **pattern
+        )
+
+    files = [
+        described(path, [rule.id.lower() for rule in written if rule.place.file == path and not rule.origin.pattern])
+        for path in own_files(table)
+        if path != DISCOVERED_FILE and not path.endswith(".py")
+    ]
+    return (
+        *files,
+        *(described(one.place.file, one.rules, match=one.match, select=one.select) for one in table.patterns),
+    )
 
 
 def description_of(table: TableSpec, project: str, displaced: tuple[str, ...]) -> Description:
@@ -58,6 +73,7 @@ def _option_keys(table: TableSpec) -> dict[str, Any]:
     parents = sorted(table.depends_on, key=lambda one: one.table.lower())
     keys = {name: getattr(table, name) for name in _PLAIN_OPTIONS} | {
         "timezone": str(table.zone),
+        "tags": list(table.tags),
         "pii": list(table.pii),
         "consumers": [consumer.model_dump() for consumer in table.consumers],
         "depends_on": [{"table": one.table, "window": _duration(one.window)} for one in parents],
@@ -122,16 +138,18 @@ def description_changes(rulebook: Rulebook, folder: str, domains: Collection[str
             closed_by[path].append(key)
     sound = {key: table for key, table in rulebook.tables.items() if key not in rulebook.problems}
     # All the tables of a file or none: when it breaks, only the tables that it is known for are closed.
-    ours = {path for table in sound.values() if domains is None or table.domain in domains for path in table.files}
+    here = {key for key, table in sound.items() if domains is None or table.domain in domains}
+    ours = {path for key in here for path in own_files(sound[key])}
     put, described = [], set()
     for key, table in sound.items():
         before = stored.get(key)
-        displaced = {other for path in table.files for other in closed_by[path]}
+        displaced = {other for path in own_files(table) for other in closed_by[path]}
         is_new = before is None or bool(before.displaced)
         now = description_of(table, (before and before.project) or project, tuple(sorted(displaced)) if is_new else ())
         if now.files:
             described.add(key)
-            if now != before and now.paths & ours:
+            is_ours = now.own_paths & ours if now.own_paths else key in here and key not in rulebook.described_elsewhere
+            if now != before and is_ours:
                 put.append(now)
     remove = [
         key

@@ -1,6 +1,7 @@
 """Compares the rule files with what the store remembers, to find the tables that have lost one."""
 
 import os
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,10 @@ from dq_assets.model.errors import Place, Problem
 from dq_assets.model.names import TableName
 from dq_assets.model.records.description import DescribingFile, Description
 from dq_assets.model.table import TableSpec
-from dq_assets.rules.remembered.descriptions import describing_files
+from dq_assets.rules.patterns.pattern import PatternDraft
+from dq_assets.rules.remembered.descriptions import describing_files, own_files
+from dq_assets.rules.remembered.lost_patterns import lost_patterns, lost_rules
+from dq_assets.rules.settings.project import SETTINGS_FILE
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class LoadedFiles:
     paths: Collection[str]
     # If its code location has only some domains.
     domains: Collection[str] | None
+    patterns: Sequence[PatternDraft] = ()
 
     def own(
         self, stored: Mapping[TableName, Description], tables: Mapping[TableName, TableSpec]
@@ -39,10 +44,13 @@ class LoadedFiles:
         A checkout in another folder is the same project if it has any file or table in common with it.
         """
         described = {key for key, table in tables.items() if table.is_described}
+        patterns = {(pattern.place.file, pattern.match) for pattern in self.patterns}
         projects = {"", str(self.base)} | {
             one.project
             for key, one in stored.items()
-            if key in described or not self.paths or any(file.path in self.paths for file in one.files)
+            if key in described
+            or not self.paths
+            or any(file.path in self.paths or (file.path, file.match) in patterns for file in one.files)
         }
         return {
             key: one
@@ -51,12 +59,14 @@ class LoadedFiles:
         }
 
     def _would_load(self, description: Description) -> bool:
-        files = [self.base / path for path in description.paths]
+        files = [self.base / path for path in description.own_paths or description.paths]
         if self.domains is not None and description.options.get("domain") not in self.domains:
             return any(os.path.isdir(file.parent) for file in files)  # noqa: PTH112 - never raises
         # In the folder where it was described, a root that dq.yaml no longer lists is as good as deleted.
         same_folder = description.project == str(self.base)
-        return same_folder or any(file.is_relative_to(root) for file in files for root in self.roots or [self.base])
+        if same_folder or self.base / SETTINGS_FILE in files:
+            return True
+        return any(file.is_relative_to(root) for file in files for root in self.roots or [self.base])
 
     def closures(
         self,
@@ -67,33 +77,51 @@ class LoadedFiles:
         """Return the tables to close because they lost a file. `broken` has the problems of each broken file."""
         found = {}
         for key, description in remembered.items():
-            lost = self._lost(description, tables.get(key))
-            if not lost or _was_misspelling(description, tables):
+            table = tables.get(key)
+            lost = self._lost(description, table)
+            lost = [] if lost and _was_misspelling(description, tables) else lost
+            patterns = lost_patterns(description, table, self.patterns, broken)
+            if not lost and not patterns:
                 continue
-            weakened = _is_weakened(description, tables.get(key)) or _has_lost_pii(description, tables.get(key))
-            needed = [file.path for file in lost if file.path not in broken and (file.blocking or weakened)]
-            problems = [problem for file in lost for problem in broken.get(file.path, ())]
+            gone = lost_rules(description, table)
+            # A table's own file may be what made a pattern select it.
+            inherited = any(gone.intersection(file.blocking) for file in description.files if file.match)
+            weakened = inherited or _is_weakened(description, table) or _has_lost_pii(description, table)
+            needed = [file for file in lost if file.blocking or weakened] + (patterns if gone or weakened else [])
+            needed = [file for file in needed if file.path not in broken]
+            problems = [problem for file in lost + patterns for problem in broken.get(file.path, ())]
             if problems or needed:
-                found[key] = Closure(problems + [self._problem(description.name, path) for path in needed], needed)
+                problems += [self._problem(description.name, file) for file in needed]
+                found[key] = Closure(problems, list(dict.fromkeys(file.path for file in needed)))
         return found
 
     def _lost(self, description: Description, table: TableSpec | None) -> list[DescribingFile]:
         """Return the files that described the table and no longer do, leaving out those that were only moved."""
-        gone = [file for file in description.files if table is None or file.path not in table.files]
+        present = own_files(table) if table else ()
+        gone = [file for file in description.files if not file.match and file.path not in present]
         now = describing_files(table) if table and gone else ()
         return [file for file in gone if not self._has_moved(file, description, now)]
 
     def _has_moved(self, file: DescribingFile, description: Description, now: Sequence[DescribingFile]) -> bool:
-        if file.rules and set(file.blocking or file.rules) <= {id_ for one in now for id_ in one.rules}:
+        ids = {id_ for one in now for id_ in (_taken_over(one, file, description) if one.match else one.rules)}
+        if file.rules and set(file.blocking or file.rules) <= ids:
             return True
         # It may have been edited on the way. A new file that has nothing to do with it must not open the gate.
-        for new in (one for one in now if one.path not in description.paths):
+        for new in (one for one in now if one.path not in description.own_paths and not one.match):
             alike = Path(new.path).stem == Path(file.path).stem or bool(new.blocking) or not file.rules
             if set(new.rules) & set(file.rules) or (alike and file.path not in self.paths):
                 return True
         return False
 
-    def _problem(self, name: str, path: str) -> Problem:
+    def _problem(self, name: str, file: DescribingFile) -> Problem:
+        path = file.path
+        if file.match:
+            names = ", ".join(file.match)
+            return Problem(
+                Place(path),
+                f'{name} is closed: it had rules through the pattern "{names}" here, which is gone or no longer '
+                f"selects it; put it back, or run: dq retire {shlex.quote(file.match[0])} --rules --reason TEXT",
+            )
         if path in self.paths:
             what, fix = "no longer describes it", "correct the file"
         else:
@@ -105,10 +133,17 @@ class LoadedFiles:
         )
 
 
+def _taken_over(pattern: DescribingFile, lost: DescribingFile, description: Description) -> set[str]:
+    """Return the ids of the lost file's rules that a pattern gives now. Not one that the file had replaced."""
+    ids = set(pattern.blocking if lost.blocking else pattern.rules)
+    before = [one for one in description.files if (one.path, one.match) == (pattern.path, pattern.match)]
+    return ids.intersection(id_ for one in before for id_ in one.rules) if before else ids
+
+
 def _was_misspelling(description: Description, tables: Mapping[TableName, TableSpec]) -> bool:
     """Return whether the name was a typo: the table that it replaced in its file is described there again."""
     displaced = (tables[key] for key in map(TableName, description.displaced) if key in tables)
-    return any(description.paths.intersection(table.files) for table in displaced)
+    return any(description.own_paths.intersection(table.files) for table in displaced)
 
 
 def _is_weakened(description: Description, table: TableSpec | None) -> bool:

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable
 from datetime import time, timedelta
-from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -30,7 +29,8 @@ from dq_assets.model.privacy.masking import without_secrets
 from dq_assets.model.values import AnyCase, Duration, Strict, Text, Typed
 from dq_assets.rules.files.options import DefaultName, Names, Switch, TableOptions, Tier
 from dq_assets.rules.files.validation import FileReader
-from dq_assets.rules.files.yaml_reader import line_of, read_yaml
+from dq_assets.rules.files.yaml_reader import Map, line_of, read_bytes, read_yaml
+from dq_assets.rules.patterns.selection import Narrowing, any_match
 from dq_assets.rules.settings.services import (
     RESULT_TABLES,
     CleanupSettings,
@@ -38,6 +38,8 @@ from dq_assets.rules.settings.services import (
     PolicySettings,
     ResultSettings,
 )
+from dq_assets.rules.variables.environments import EnvironmentKeys, Variables, chosen_environment, read_variables
+from dq_assets.rules.variables.filling import fill
 from dq_assets.tables.registry import SOURCE_TYPES
 
 SETTINGS_FILE = "dq.yaml"
@@ -187,15 +189,16 @@ class SourceSettings(Strict, json_schema_extra=_with_adapters):
         return re.sub(r"(?i)^main\.(?=[^.]+$)", "", name) if self.type == "duckdb" else name
 
 
-def _any_match(names: tuple[str, ...], patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name.lower(), pattern.lower()) for name in names for pattern in patterns)
-
-
-class Pattern(TableOptions):
+class Pattern(TableOptions, Narrowing):
     match: Names = Field(description="Table names, where `*` stands for anything.")
+    # Read with the rule files, since they may use templates, and a mistake in them closes only these tables.
+    checks: Any = Field(None, description="Rules for each of these tables, as in a table file.")
 
-    def matches(self, table: str) -> bool:
-        return _any_match((table,), self.match)
+    @model_validator(mode="after")
+    def _is_not_circular(self) -> Self:
+        if why := self.why_circular(self):
+            raise ValueError(why)
+        return self
 
 
 class AlertSettings(Strict):
@@ -206,7 +209,7 @@ class AlertSettings(Strict):
     heartbeat: Text | None = Field(None, description="A URL that each pass pings.")
 
 
-class Settings(Strict):
+class Settings(EnvironmentKeys):
     sources: dict[Text, SourceSettings] = Field({}, description="The first is the default.")
     store: Text | None = None
     rules: Annotated[Names, Field(min_length=1)] | None = Field(None, description="Folders of rule files.")
@@ -226,12 +229,24 @@ class Settings(Strict):
     _document: Any = PrivateAttr(None)
     # By source and a table's other spelling in lower case, the name that its file gives it there.
     _aliases: dict[tuple[str, str], str] = PrivateAttr({})
+    _variables: Variables = PrivateAttr(Variables())
+    # Its folder and text, if it has variables or rules. Then a change of quotes or lines makes the settings unequal.
+    _file: tuple[Path, bytes] | None = PrivateAttr(None)
 
     @model_validator(mode="after")
     def _written_rules_have_a_severity(self) -> Self:
         if any(switches.get("written") in ("on", "off") for switches in self.tiers.values()):
             raise ValueError("tiers: written takes a severity: block, high, warn or low")
         return self
+
+    @property
+    def variables(self) -> Variables:
+        return self._variables
+
+    @property
+    def folder(self) -> Path | None:
+        """The project's folder, if these settings have rules that may name Python code in it."""
+        return self._file[0] if self._file else None
 
     @property
     def default_source(self) -> str:
@@ -248,7 +263,7 @@ class Settings(Strict):
 
     def is_governed(self, table: str) -> bool:
         """Return whether the policy server must approve the table's writes."""
-        return self.policy is not None and _any_match(self.spellings(table, in_project=True), self.policy.tables)
+        return self.policy is not None and any_match(self.spellings(table, in_project=True), self.policy.tables)
 
     def is_results_table(self, table: str) -> bool:
         """Return whether the table is one of those that results are exported to."""
@@ -264,7 +279,7 @@ class Settings(Strict):
             return False
         if configured is None:
             return True
-        return _any_match(spellings, configured.include) and not _any_match(spellings, configured.exclude)
+        return any_match(spellings, configured.include) and not any_match(spellings, configured.exclude)
 
     def locate(self, table: str) -> tuple[str, str]:
         """Return the name of the table's source, and the table's name there."""
@@ -388,16 +403,25 @@ def settings_path(root: Path) -> Path | None:
     return next((path for path in (root / SETTINGS_FILE, root / "dq.yml") if path.exists()), None)
 
 
-def load_settings(root: Path) -> Settings:
-    path = settings_path(root)
+def load_settings(root: Path, environment: str | None = None) -> Settings:
+    """Read the project's settings for an environment, by default that of `DQ_ENV`. Raises RuleError."""
+    path, environment = settings_path(root), chosen_environment(environment)
     documents = read_yaml(path, path.name) if path else []
-    if not documents:
-        return Settings()
     reader = FileReader(SETTINGS_FILE)
+    document = documents[0] if documents else None
+    variables = read_variables(document, environment, reader)
+    if not path or not documents:
+        return Settings()
     if len(documents) > 1:
         reader.refuse(getattr(documents[1], "line", 1), "a second document would be ignored; remove the ---")
-    settings = reader.validate(Settings, documents[0], 1)
+    if isinstance(document, Map):
+        document.update(fill(document.split({"tables"})[0], 1, variables, reader))
+        if environment and (own := document["environments"][environment]).get("store"):
+            document.put("store", own["store"], own.lines["store"])
+    settings = reader.validate(Settings, document, 1)
     if settings is None or reader.problems:
         raise RuleError(reader.problems)
-    settings._document = documents[0]
+    settings._document, settings._variables = document, variables
+    if settings.vars or any(entry.checks for entry in settings.tables):
+        settings._file = root, read_bytes(path, path.name)
     return settings

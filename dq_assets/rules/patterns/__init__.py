@@ -1,0 +1,1 @@
+"""Patterns, which give options and rules to every table that they select."""

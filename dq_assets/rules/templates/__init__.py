@@ -1,0 +1,1 @@
+"""Templates, which are named groups of checks with typed parameters."""

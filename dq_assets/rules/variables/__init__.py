@@ -1,0 +1,1 @@
+"""Variables and environments: reads them from `dq.yaml`, and fills `${name}` in rule files."""
