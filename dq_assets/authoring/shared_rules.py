@@ -48,7 +48,7 @@ def _with_example_arguments(template: Template, settings: Settings) -> TableDraf
             except ValueError as error:
                 raise RuleError([Problem(template.place, f"{name}: {error}")]) from None
         elif _has_examples(template):
-            message = f'the examples need a value for "{name}"; write it like {name}: {{type: {parameter.type}, example: ...}}'
+            message = f'the examples need a value for "{name}"; give that parameter an example or a default'
             raise RuleError([Problem(template.place, message)])
         else:
             return draft

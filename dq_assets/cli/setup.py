@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections import Counter
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -94,7 +95,7 @@ def _prove(project: Path, source: str, format_: Format) -> int:
     from dq_assets.doctor.conformance.runner import prove
 
     with progress("Running") as working_on:
-        outcomes = prove(project, source, check, working_on)
+        outcomes = prove(project, source, partial(check, env=""), working_on)
     print_listing([asdict(one) for one in outcomes], format_, "")
     counts = Counter(one.status for one in outcomes)
     if format_ is Format.TABLE:

@@ -23,7 +23,7 @@ def as_rule_file(block, content):
 
 @pytest.mark.parametrize("block", examples("yaml"), ids=str)
 def test_it_loads(block, tmp_path, dq):
-    content = yaml.safe_load(block.text)
+    content = next(yaml.safe_load_all(block.text))
     keys = set(content) if isinstance(content, dict) else set()
     (tmp_path / "rules").mkdir()
     if keys & set(Settings.model_fields):

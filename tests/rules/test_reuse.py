@@ -159,7 +159,7 @@ def test_an_edit_changes_the_fingerprints_that_it_reaches(write):
         ("a IN (${v})", "[1, '2']", "a IN (1, '2')"),
         ("a IN (FROM ${v}.t)", "s u", 'a IN (SELECT * FROM "s u"."t")'),
         ("a = '$${v}'", "1", "a = '${v}'"),
-        ("${v}", "a > 0", "'a > 0'"),
+        ("a OR ${v}", "a > 0", "a OR 'a > 0'"),
     ],
 )
 def test_a_variable_stays_a_value_or_a_name(write, sql, value, meant):
@@ -183,7 +183,10 @@ def test_unknown_names_are_errors_and_old_text_stays(write, monkeypatch):
 
 def test_a_store_serves_one_environment(write, dq):
     root = write(dq=VARS, a=RANGE)
-    assert dq_assets.Project(root, env="prod").publish("shop.a", pa.table({"id": [1], "amount": [1]})).state == "held"
+    assert (
+        dq_assets.Project(root, env="prod").publish("shop.a", pa.table({"id": [1], "amount": [1]})).batch.state
+        == "held"
+    )
     for env in ("dev", None):
         with pytest.raises(StoreError, match='used with the environment "prod"'):
             dq_assets.Project(root, env=env).watch()
