@@ -21,7 +21,7 @@ class RuleOrigin:
             self.template and f"template {self.template} at {self.defined_at}",
             self.replaces and f"replaces {self.replaces}",
         )
-        return "; ".join(filter(None, parts))
+        return "; ".join(str(part) for part in parts if part)
 
 
 OWN = RuleOrigin()

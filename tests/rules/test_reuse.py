@@ -199,7 +199,7 @@ def test_the_commands(write, dq):
     assert [dq("check", "rules/a.yaml", "--data", "shop.a=a.csv", "--env", env)[0] for env in ("dev", "prod")] == [0, 1]
     assert dq("check", "rules/raw.yaml", "--data", "raw.new=a.csv")[0] == dq("lint")[0] == 0
     assert dq("test")[1].startswith("2 of 2 examples")
-    assert "rules/raw.yaml:7 (pattern raw.*; template bounded at rules/bounded.yaml:6)" in dq("rules", "raw.a")[1]
+    assert "rules/raw.yaml:7 (pattern raw.*; template bounded at rules/bounded.yaml:7)" in dq("rules", "raw.a")[1]
     for command in ("init -q", "add .", "-c user.name=a -c user.email=a@example.com commit -qm rules"):
         subprocess.run(["git", *command.split()], cwd=root, check=True)
     dq_assets.Project(root).publish("shop.a", pa.table({"id": [1], "amount": [1]}))

@@ -81,7 +81,7 @@ class Contents:
         self.library = library_of(template for its in self._templates.values() for template in its)
         outdated = [file for file, one in self._contents.items() if one.lookup and one.lookup.is_outdated(self.library)]
         for file in [*waiting, *outdated]:
-            self._contents[file] = self._read(file, waiting.pop(file, None) or _parse(file))
+            self._contents[file] = self._read(file, waiting.pop(file) if file in waiting else _parse(file))
 
     def keep(self, contracts: Iterable[RuleFile]) -> None:
         """Add the files that table files link to."""

@@ -212,7 +212,7 @@ class RulebookLoader:
             problems[key].append(problem)
         lost_files = {key: closure.lost_files for key, closure in closures.items() if closure.lost_files}
         # A template or a pattern that reaches no table closes none, and its mistakes are still reported.
-        shown = {file.shown for file in self._files}
+        named = {file.shown for file in self._files}
         in_templates = [one for its in self._contents.library.values() for one in problems_of(its)]
         in_patterns = [one for _, found in patterns for one in found]
         return Rulebook(
@@ -224,7 +224,7 @@ class RulebookLoader:
             lost_files,
             patterns=every,
             templates=self._contents.library,
-            shared_problems=[one for one in in_templates + in_patterns if not self._beside or one.place.file in shown],
+            shared_problems=[one for one in in_templates + in_patterns if not self._beside or one.place.file in named],
             described_elsewhere={key for key, one in stored.items() if key not in remembered and one.own_paths},
         )
 
