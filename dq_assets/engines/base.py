@@ -8,7 +8,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dq_assets.model.limits import Limits
-from dq_assets.model.queries.relation import Relation
+from dq_assets.model.queries.relation import ParquetFiles, Relation, Stream
 
 # Where an engine keeps its short-lived tables. Discovery skips it.
 SCRATCH_NAMESPACE = "_dq_scratch"
@@ -68,6 +68,9 @@ class Engine(Protocol):
 class EmbeddedEngine(Engine, Protocol):
     def gather(self, files: exp.Expr) -> None:
         """Read a leaf's many small files once, so that each later query opens only one."""
+
+    def keep(self, source: Stream) -> ParquetFiles:
+        """Copy a stream to a Parquet file that lasts until the session ends."""
 
 
 def is_embedded(engine: Engine) -> TypeGuard[EmbeddedEngine]:

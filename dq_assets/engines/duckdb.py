@@ -1,21 +1,22 @@
 """The embedded engine. It reads Parquet where it lies and spills to disk, so no table has to fit in memory."""
 
-import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import tzinfo
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import duckdb
 import pyarrow as pa
-import pyarrow.parquet as pq
 from sqlglot import exp
 from sqlglot.errors import ErrorLevel, UnsupportedError
 
 from dq_assets.engines.base import Capabilities, EngineChoice
-from dq_assets.engines.duckdb_database import new_connection
+from dq_assets.engines.batch_sizes import BATCH_BYTES, BATCH_ROWS, write_parquet
+from dq_assets.engines.duckdb_database import memory_limit, new_connection
+from dq_assets.engines.duckdb_inputs import Inputs, quoted
 from dq_assets.engines.error_text import is_from_the_system, masked_error, masked_quotes
 from dq_assets.engines.footers import FooterStatistics
 from dq_assets.engines.scratch import scratch_folder
@@ -26,7 +27,6 @@ from dq_assets.model.errors import DataError, EngineError
 from dq_assets.model.limits import Limits
 from dq_assets.model.privacy.masking import without_secrets
 from dq_assets.model.queries.relation import (
-    FILE_COLUMN,
     Attachment,
     Derived,
     Frame,
@@ -36,10 +36,11 @@ from dq_assets.model.queries.relation import (
     Stream,
     attachment,
     fresh_name,
+    inputs,
     leaf,
 )
 
-STREAM_ROWS = 122_880
+T = TypeVar("T")
 # These are raised before any row is read, or are about files and memory, so their text holds no cell value.
 _VALUE_FREE = (
     duckdb.BinderException,
@@ -51,7 +52,8 @@ _VALUE_FREE = (
 )
 # These describe a file or a feature in fixed words, and put any value in quotes.
 _QUOTING = (duckdb.Error, duckdb.NotImplementedException, duckdb.PermissionException, duckdb.SerializationException)
-_NEEDS_MEMORY = "make the query cheaper, or raise memory under limits in dq.yaml"
+_ANY_SIZE = {"varchar", "blob", "list", "array", "map", "struct", "union", "variant", "geometry"}
+_RAISE_MEMORY = "raise memory under limits in dq.yaml"
 
 
 class DuckDBEngine:
@@ -67,7 +69,8 @@ class DuckDBEngine:
     def _connect(self) -> None:
         self._attached: set[Attachment] = set()
         self._connection = self._cleanup.enter_context(new_connection(self.limits.memory))
-        self._connection.execute(f"SET TimeZone = {_text(str(self._zone))}; SET enable_progress_bar = false")
+        self._connection.execute(f"SET TimeZone = {quoted(str(self._zone))}; SET enable_progress_bar = false")
+        self._inputs = Inputs(self._connection, self._scratch_file)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -78,14 +81,32 @@ class DuckDBEngine:
     def run(self, query: exp.Expr) -> pa.Table:
         with self._errors(query):
             text = self._prepare(query)
+            return self._within_limits(query, lambda: self._connection.sql(text).to_arrow_table())
+
+    def _within_limits(self, query: exp.Expr, work: Callable[[], T]) -> T:
+        """Do the work of a query, and again if it ran out of memory on inputs that can be divided."""
+        try:
             with self._watchdog().running():
-                return self._connection.sql(text).to_arrow_table()
+                return work()
+        except duckdb.OutOfMemoryException:
+            if not self._inputs.divide(inputs(query), memory_limit(self.limits)):
+                raise
+        with self._watchdog().running():
+            return work()
 
     def stream(self, query: exp.Expr) -> Iterator[pa.RecordBatch]:
         with self._errors(query):
             text, watchdog = self._prepare(query), self._watchdog()
             with watchdog.running():
-                batches = iter(self._connection.sql(text).to_arrow_reader(STREAM_ROWS))
+                result = self._connection.sql(text)
+            rows = min(BATCH_ROWS, BATCH_BYTES // (8 * len(result.types)))
+            if any(type_.id in _ANY_SIZE for type_ in result.types):
+                # Beforehand, since a query cannot start again once it has given rows.
+                if self._inputs.divide(inputs(query), memory_limit(self.limits)):
+                    result = self._connection.sql(text)
+                rows = min(rows, self._inputs.rows_per_batch(inputs(query)))
+            with watchdog.running():
+                batches = iter(result.to_arrow_reader(rows))
             while True:
                 with watchdog.running():
                     batch = next(batches, None)
@@ -114,28 +135,26 @@ class DuckDBEngine:
         """Read a leaf's many small files once, so that each later query opens only one."""
         with self._errors(files):
             path = self._copy(sql.select(source=files), "COMPRESSION uncompressed, PRESERVE_ORDER false")
-            self._connection.execute(
-                f"CREATE OR REPLACE TEMP VIEW {files.name} AS {_read_parquet(ParquetFiles(files, [path]))}"
-            )
+            self._inputs.add(files.name, next(inputs(files)), ParquetFiles(files, [path]))
 
     def _copy(self, query: exp.Expr, options: str) -> str:
         rows = self._prepare(query)
-        with self._scratch_file() as path, self._watchdog().running():
-            self._connection.execute(f"COPY ({rows}) TO {_text(path)} (FORMAT parquet, {options})")
+        with self._scratch_file() as path:
+            copy = f"COPY ({rows}) TO {quoted(path)} (FORMAT parquet, ROW_GROUP_SIZE_BYTES {BATCH_BYTES}, {options})"
+            self._within_limits(query, lambda: self._connection.execute(copy))
         return path
 
-    def _keep(self, source: Stream) -> str:
-        """Copy a stream to a Parquet file and return its path, since a stream can be read only once."""
+    def keep(self, source: Stream) -> ParquetFiles:
+        """Copy a stream to a Parquet file, since a stream can be read only once."""
         if source in self._unreadable:  # else each rule would fetch it again, or wait for the same dead server
             raise self._unreadable[source]
         try:
-            with self._scratch_file() as path, pq.ParquetWriter(path, source.schema, compression="lz4") as writer:
-                for batch in source.batches():
-                    writer.write_batch(batch)
+            with self._scratch_file() as path:
+                rows = write_parquet(path, source.schema, source.batches(), compression="lz4")
         except Exception as error:
             self._unreadable[source] = error
             raise
-        return path
+        return ParquetFiles(source.origin, [path], rows=rows)
 
     @cached_property
     def _folder(self) -> Path:
@@ -160,24 +179,18 @@ class DuckDBEngine:
 
     def _attach(self, name: str, source: Attachment) -> None:
         match source:
-            case Frame():
-                self._connection.register(name, source.table)
-                return
             case RowFunction():
                 self._create_function(name, source)
-                return
             case Derived():
-                rows = self._prepare(source.query)
+                self._connection.execute(f"CREATE TEMP VIEW {name} AS {self._prepare(source.query)}")
             case ParquetFiles() if source.substitute and (stream := source.substitute()):
-                self._attach(name, stream)
-                return
-            case ParquetFiles():
-                rows = _read_parquet(source)
+                self._inputs.add(name, source, self.keep(stream))
+            case ParquetFiles() | Frame():
+                self._inputs.add(name, source, source)
             case Stream():
-                rows = _read_parquet(ParquetFiles(source.origin, [self._keep(source)]))
+                self._inputs.add(name, source, self.keep(source))
             case _:
                 raise EngineError(f"DuckDB cannot read {type(source).__name__}")
-        self._connection.execute(f"CREATE TEMP VIEW {name} AS {rows}")
 
     def _create_function(self, name: str, function: RowFunction) -> None:
         def accepts(rows: pa.ChunkedArray) -> pa.Array:
@@ -209,8 +222,10 @@ class DuckDBEngine:
                 raise self._function_error from None
             paths = [path for source in self._attached if isinstance(source, ParquetFiles) for path in source.paths]
             message = error_message(error, query, paths, show_values=self._show_values)
-            if isinstance(error, duckdb.OutOfMemoryException):
-                message = f"{message.partition(' Possible solutions')[0]}; {_NEEDS_MEMORY}"
+            if isinstance(error, duckdb.OutOfMemoryException) or str(error).startswith("Out of Memory Error"):
+                cause = self._inputs.too_wide(inputs(query), memory_limit(self.limits))
+                advice = f"{cause}; " if cause else "make the query cheaper, or "
+                message = f"{message.partition(' Possible solutions')[0]}; {advice}{_RAISE_MEMORY}"
             elif isinstance(error, duckdb.FatalException | duckdb.InternalException):
                 self._connect()  # the database is now unusable, and the other rules are not at fault
             raise EngineError(message) from None
@@ -231,37 +246,6 @@ def _remove_function(connection: duckdb.DuckDBPyConnection, name: str) -> None:
     """Unregister a Python function, which would otherwise outlive the connection."""
     with suppress(duckdb.Error):  # the database has failed, and the function goes with it
         connection.remove_function(name)
-
-
-def _text(value: str) -> str:
-    return exp.Literal.string(value).sql("duckdb")
-
-
-def _read_parquet(files: ParquetFiles) -> str:
-    options = [
-        f"[{', '.join(_text(glob.escape(path)) for path in files.paths)}]",
-        # Without this, filters skip files whose only offending value is a NaN.
-        "can_have_nan = true",
-        # Guessing columns from folder names turns NULL into 'null'.
-        "hive_partitioning = false",
-    ]
-    if files.field_ids is not None:
-        options.append(f"schema = {_by_field_id(files.field_ids)}")
-    elif len(files.paths) > 1 and not files.alike:
-        options.append("union_by_name = true")
-    if files.with_file_column:
-        options.append(f"filename = {_text(FILE_COLUMN)}")
-    return f"SELECT * FROM read_parquet({', '.join(options)})"
-
-
-def _by_field_id(fields: pa.Schema | pa.StructType) -> str:
-    entries = []
-    for field in fields:
-        entry = f"name: {_text(field.name)}, type: {_text(sql_type(field.type).sql('duckdb'))}, default_value: NULL"
-        if pa.types.is_struct(field.type):
-            entry += f", children: {_by_field_id(field.type)}"
-        entries.append(f"{int(field.metadata[b'PARQUET:field_id'])}: {{{entry}}}")
-    return f"MAP {{{', '.join(entries)}}}"
 
 
 def connect(choice: EngineChoice, zone: tzinfo, *, show_values: bool) -> DuckDBEngine:

@@ -7,12 +7,14 @@ import atexit
 import ctypes
 import os
 from contextlib import ExitStack
+from functools import cache
 from threading import Lock
 
 import duckdb
 from pydantic import ByteSize, TypeAdapter
 
 from dq_assets.engines.scratch import scratch_folder
+from dq_assets.model.limits import Limits
 
 # DuckDB would take 80% of the machine's or the container's memory, and several runs often share that.
 ITS_SHARE, OUR_SHARE, SMALL_MACHINE_BYTES = 0.8, 0.25, 2**30
@@ -39,6 +41,17 @@ def new_connection(memory: int | None) -> duckdb.DuckDBPyConnection:
         return _databases[key].cursor()
 
 
+def memory_limit(limits: Limits) -> int:
+    """Return how many bytes DuckDB may use."""
+    return limits.memory or _default_limit()
+
+
+@cache
+def _default_limit() -> int:
+    with new_connection(None) as connection:
+        return _current_limit(connection)
+
+
 def _start(memory: int | None) -> duckdb.DuckDBPyConnection:
     config = {
         # A name in a rule must never reach a Python variable or make DuckDB download anything.
@@ -51,7 +64,11 @@ def _start(memory: int | None) -> duckdb.DuckDBPyConnection:
     return database.execute("SET memory_limit = ?", [f"{memory or _default_memory(database)}B"])
 
 
-def _default_memory(database: duckdb.DuckDBPyConnection) -> int:
+def _current_limit(database: duckdb.DuckDBPyConnection) -> int:
     ((shown,),) = database.execute("SELECT current_setting('memory_limit')").fetchall()
-    its_own = int(TypeAdapter(ByteSize).validate_python(shown))
+    return int(TypeAdapter(ByteSize).validate_python(shown))
+
+
+def _default_memory(database: duckdb.DuckDBPyConnection) -> int:
+    its_own = _current_limit(database)
     return max(int(its_own / ITS_SHARE * OUR_SHARE), min(its_own, SMALL_MACHINE_BYTES))

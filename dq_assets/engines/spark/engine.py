@@ -17,7 +17,8 @@ from sqlglot import exp
 from sqlglot.errors import UnsupportedError
 
 from dq_assets.engines.base import Capabilities, EngineChoice
-from dq_assets.engines.duckdb import STREAM_ROWS, DuckDBEngine
+from dq_assets.engines.batch_sizes import BATCH_ROWS
+from dq_assets.engines.duckdb import DuckDBEngine
 from dq_assets.engines.footers import FooterStatistics
 from dq_assets.engines.scratch import scratch_folder
 from dq_assets.engines.spark import parquet, releases
@@ -89,7 +90,7 @@ class SparkEngine:
             return
         for path in paths:
             with pq.ParquetFile(path) as file:
-                yield from file.iter_batches(STREAM_ROWS)
+                yield from file.iter_batches(BATCH_ROWS)
             Path(path).unlink()
 
     def describe(self, query: exp.Expr) -> pa.Schema:

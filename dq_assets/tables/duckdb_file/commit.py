@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from sqlglot import exp
 
 from dq_assets.engines.base import Engine
+from dq_assets.engines.batch_sizes import write_parquet
 from dq_assets.model import sql
 from dq_assets.model.columns.types import find_field, sql_type
 from dq_assets.model.errors import CommitConflictError, DataError
@@ -48,9 +48,8 @@ def stage(write: Write, base: TableVersion | None, engine: Engine, folder: Path)
 
 
 def _spooled(rows: Relation, engine: Engine, path: Path) -> Relation:
-    with pq.ParquetWriter(path, rows.schema, compression="lz4") as writer:
-        for batch in engine.stream(rows.select()):
-            writer.write_batch(batch.cast(rows.schema))
+    batches = (batch.cast(rows.schema) for batch in engine.stream(rows.select()))
+    write_parquet(str(path), rows.schema, batches, compression="lz4")
     read = exp.Table(this=sql.call("read_parquet", sql.literal(str(path))))
     return Relation(path.name, read, rows.schema)
 

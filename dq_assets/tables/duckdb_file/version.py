@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from dq_assets.engines.duckdb import STREAM_ROWS
+from dq_assets.engines.batch_sizes import BATCH_ROWS
 from dq_assets.model import sql
 from dq_assets.model.errors import TableMovedError, VersionGoneError
 from dq_assets.model.partition import WHOLE, Partition
@@ -80,7 +80,7 @@ class FileVersion(ContentVersion):
     def _batches(self, rows: Relation, expected: Digest, where: exp.Expr | None = None) -> Iterator[pa.RecordBatch]:
         with self.database.connect(self.name) as connection:
             self._require(connection, rows, expected)
-            for batch in ask(connection, rows.select(where=where)).to_arrow_reader(STREAM_ROWS):
+            for batch in ask(connection, rows.select(where=where)).to_arrow_reader(BATCH_ROWS):
                 yield batch.cast(self.schema)
 
     def _copy(self, rows: Relation, expected: Digest, origin: exp.Expr) -> Relation:

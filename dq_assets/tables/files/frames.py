@@ -3,18 +3,26 @@
 from collections import Counter
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
-from dq_assets.engines.base import Engine
+from dq_assets.engines.base import EmbeddedEngine, Engine
+from dq_assets.engines.batch_sizes import byte_size
 from dq_assets.model import sql
 from dq_assets.model.columns.types import CAST_IT, MAX_DIGITS, has_nanoseconds, loses_meaning, nested_types, storable
 from dq_assets.model.errors import DataError
-from dq_assets.model.queries.relation import Frame, Relation, SparkFrame, leaf
+from dq_assets.model.queries.relation import Frame, Relation, SparkFrame, Stream, leaf
 
 # Arrow keeps every value of a column that has only one of these Python types, or raises an error.
 _PLAIN = (str, bytes, bool, int, float, Decimal, date)
+# An Arrow stream that is longer than this goes to scratch space.
+STREAM_BYTES = 64 * 2**20
+_SAME_IN_PARQUET = (
+    *(pa.bool_(), pa.float32(), pa.float64(), pa.date32(), pa.uuid(), pa.null()),
+    *(pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()),
+)
 
 
 def is_pandas(data: object) -> bool:
@@ -32,6 +40,41 @@ def _is_frame_of(package: str, data: object, name: str = "DataFrame") -> bool:
 def open_spark_frame(name: str, data: Any, engine: Engine) -> Relation:
     """Evaluate a Spark frame once and return its rows, since a second evaluation could give other rows."""
     return engine.materialize(name, sql.select(source=leaf(SparkFrame(sql.table(name), data))))
+
+
+def is_stream(data: object) -> bool:
+    """Say whether the data gives Arrow batches, and is no frame that holds them all already."""
+    is_frame = is_pandas(data) or _is_frame_of("polars", data) or isinstance(data, pa.Table | pa.RecordBatch)
+    return hasattr(data, "__arrow_c_stream__") and not is_frame
+
+
+def open_stream(name: str, data: Any, engine: EmbeddedEngine) -> Relation:
+    """Read an Arrow stream once. A short one stays in memory, as does one with types that Parquet would change."""
+    reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
+    require_distinct_names(name, reader.schema.names)
+    can_keep, first, size = all(map(_survives_parquet, reader.schema.types)), [], 0
+    for batch in reader:
+        first.append(batch)
+        size += byte_size(batch)
+        if can_keep and size > STREAM_BYTES:
+            kept = engine.keep(Stream(sql.table(name), reader.schema, lambda: chain(first, reader)))
+            first.clear()
+            return Relation(name, leaf(kept), reader.schema)
+    return open_frame(name, pa.Table.from_batches(first, reader.schema))
+
+
+def _survives_parquet(type_: pa.DataType) -> bool:
+    is_ = pa.types
+    if is_.is_dictionary(type_):
+        return bool(is_.is_string(type_.value_type))
+    if isinstance(type_, pa.StructType | pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        members = [type_.field(number).type for number in range(type_.num_fields)]
+        return bool(members) and all(map(_survives_parquet, members))
+    if is_.is_timestamp(type_):
+        return bool(type_.unit != "ns")
+    if is_.is_decimal128(type_):
+        return not loses_meaning(type_)
+    return bool(type_ in _SAME_IN_PARQUET or is_.is_integer(type_))
 
 
 def open_frame(name: str, data: Any) -> Relation:

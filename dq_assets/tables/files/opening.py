@@ -22,7 +22,7 @@ from dq_assets.tables.files.code_columns import code_columns, number_columns
 from dq_assets.tables.files.csv_files import read_csv
 from dq_assets.tables.files.folder_columns import with_folder_columns
 from dq_assets.tables.files.folders import CSV, PARQUET, DataFiles, find_files
-from dq_assets.tables.files.frames import is_spark, open_frame, open_spark_frame
+from dq_assets.tables.files.frames import is_spark, is_stream, open_frame, open_spark_frame, open_stream
 from dq_assets.tables.files.json_files import read_json
 from dq_assets.tables.files.parquet_files import ParquetReader
 from dq_assets.tables.files.text_types import AS_TYPED, Declaration, Declarations, Misfit, with_types
@@ -77,6 +77,8 @@ def open_data(
     """
     if is_spark(data):
         return open_spark_frame(name, data, engine)
+    if is_stream(data) and is_embedded(engine):
+        return open_stream(name, data, engine)
     if not is_path(data):
         return open_frame(name, data)
     files, types = find_files(name, Path(data).expanduser()), declared or {}

@@ -12,7 +12,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-import pyarrow.parquet as pq
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import ForbiddenError, NamespaceAlreadyExistsError, NoSuchNamespaceError, NoSuchTableError
@@ -23,6 +22,7 @@ from pyiceberg.table.update import SetCurrentSchemaUpdate, SetSnapshotRefUpdate,
 from sqlalchemy import make_url
 
 from dq_assets.engines.base import Engine, EngineChoice
+from dq_assets.engines.batch_sizes import write_parquet
 from dq_assets.model.columns.types import storable_schema
 from dq_assets.model.errors import DataError
 from dq_assets.model.names import TableName
@@ -230,9 +230,9 @@ class IcebergSource:
         with lake_errors(table + HELD_SUFFIX):
             held, schema = self._created_held_table(table), storable_schema(rows.schema)
             address = held.address(f"{batch_id}.parquet")
-            with held.adding(address) as file, pq.ParquetWriter(file, schema) as writer:
-                for batch in engine.stream(rows.project(schema).select()):
-                    writer.write_batch(batch.cast(schema))
+            with held.adding(address) as file:
+                batches = engine.stream(rows.project(schema).select())
+                write_parquet(file, schema, (batch.cast(schema) for batch in batches))
         return address
 
     def copy_old_held_file(self, table: str, address: str) -> str | None:

@@ -40,6 +40,7 @@ from pyiceberg.typedef import Record
 from pyiceberg.types import NestedField, StringType
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random
 
+from dq_assets.engines.row_groups import read_batches
 from dq_assets.model import sql
 from dq_assets.model.columns.types import storable_schema
 from dq_assets.model.queries.relation import ParquetFiles, Relation, Stream, leaf
@@ -80,7 +81,7 @@ def read_parquet(table: str, file: InputFile) -> Relation:
 
     def batches() -> Iterator[pa.RecordBatch]:
         with file.open() as stream:
-            yield from (batch.cast(schema) for batch in pq.ParquetFile(stream).iter_batches())
+            yield from (batch.cast(schema) for batch in read_batches(stream))
 
     origin, path = sql.table(table), local_path(file.location)
     return Relation(table, leaf(ParquetFiles(origin, [path]) if path else Stream(origin, schema, batches)), schema)

@@ -30,6 +30,8 @@ from pyiceberg.utils.concurrent import ExecutorFactory
 from sqlglot import exp
 
 from dq_assets.engines.base import Engine
+from dq_assets.engines.batch_sizes import BATCH_BYTES, joined, sliced
+from dq_assets.engines.duckdb_database import memory_limit
 from dq_assets.model import sql
 from dq_assets.model.columns.types import sql_type
 from dq_assets.model.errors import DataError
@@ -37,8 +39,12 @@ from dq_assets.model.queries.relation import Derived, Frame, Relation, attachmen
 from dq_assets.tables.iceberg.read.projection import arrow_schema
 from dq_assets.tables.iceberg.write.by_executors import write_by_executors
 
-# Rows pass through this process in pieces of about this size, of which this many are in memory at once.
+# Rows pass through this process in pieces of at most this size, of which this many are in memory at once.
 CHUNK_BYTES, CHUNKS_AT_ONCE = 256 * 2**20, 2
+# A piece is copied to split it by partition and to encode it, so it gets a small share of the memory limit.
+_CHUNKS_IN_MEMORY = 12
+# PyIceberg ends a row group after a million rows. Those of rows wider than this end at BATCH_BYTES.
+_WIDE_ROW_BYTES = 2048
 # A frame in smaller batches than the least goes through the engine, which joins them.
 _FRAME_BATCH_ROWS, _LEAST_BATCH_ROWS = 131_072, 10_000
 # PyIceberg goes through all the rows that it is given once for each of their partitions.
@@ -60,9 +66,10 @@ def write_files(
         for part in _by_partition(stored, metadata):
             written.extend(_write_data_files(metadata, io, part, mark, numbers))
 
+    chunk_bytes = min(CHUNK_BYTES, memory_limit(engine.limits) // _CHUNKS_IN_MEMORY)
     pending: deque[Future[None]] = deque()
     with ThreadPoolExecutor(CHUNKS_AT_ONCE) as writers:
-        for chunk in _chunks(_batches(rows, schema, engine)):
+        for chunk in joined(sliced(_batches(rows, schema, engine)), chunk_bytes):
             pending.append(writers.submit(write, chunk))
             del chunk
             if len(pending) == CHUNKS_AT_ONCE:
@@ -108,18 +115,6 @@ def _as_conformed(field: pa.Field) -> exp.Expr:
     return sql.named(sql.cast(value, sql_type(pa.string())), field.name) if field.type == pa.large_string() else value
 
 
-def _chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    pending, size = [], 0
-    for batch in batches:
-        pending.append(batch)
-        size += batch.nbytes
-        if size >= CHUNK_BYTES:
-            yield pa.Table.from_batches(pending)
-            pending, size = [], 0
-    if any(batch.num_rows for batch in pending):
-        yield pa.Table.from_batches(pending)
-
-
 def _by_partition(rows: pa.Table, metadata: TableMetadata) -> Iterator[pa.Table]:
     """Yield the rows of a few partitions at a time, in their order."""
     schema, keys = metadata.schema(), {}
@@ -148,12 +143,15 @@ def _write_data_files(
         TableProperties.WRITE_TARGET_FILE_SIZE_BYTES, TableProperties.WRITE_TARGET_FILE_SIZE_BYTES_DEFAULT
     )
 
+    def labelled(batch: pa.RecordBatch) -> pa.RecordBatch:
+        return pa.RecordBatch.from_struct_array(_labelled_struct(batch.to_struct_array(), schema.as_struct(), model))
+
     def write(task: WriteTask) -> DataFile:
-        structs = (_labelled_struct(one.to_struct_array(), schema.as_struct(), model) for one in task.record_batches)
         path = locations.new_data_location(task.generate_data_file_filename(model.file_extension()), task.partition_key)
         file = io.new_output(path)
         with model.create_writer(file, schema, properties) as writer:
-            writer.write(pa.Table.from_batches(list(map(pa.RecordBatch.from_struct_array, structs))))
+            for group in _row_groups(pa.Table.from_batches(task.record_batches)):
+                writer.write(pa.Table.from_batches(list(map(labelled, group.to_batches()))))
         return DataFile.from_args(
             content=DataFileContent.DATA,
             file_path=path,
@@ -174,6 +172,11 @@ def _write_data_files(
         for batches in bin_pack_arrow_table(part, int(size))
     ]
     return ExecutorFactory.get_or_create().map(write, tasks)
+
+
+def _row_groups(rows: pa.Table) -> Iterable[pa.Table]:
+    is_wide = rows.nbytes > _WIDE_ROW_BYTES * len(rows)
+    return joined(sliced(rows.to_batches()), BATCH_BYTES) if is_wide else [rows]
 
 
 def _as_stored(values: pa.ChunkedArray, field: NestedField) -> pa.ChunkedArray:
