@@ -9,7 +9,7 @@ from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.partition import WHOLE, Partition
 from dq_assets.model.queries.relation import Relation
-from dq_assets.model.records.batch import Batch, Branch
+from dq_assets.model.records.batch import Branch
 from dq_assets.model.result import Result, Status
 from dq_assets.model.table import Rule, TableSpec
 from dq_assets.project.session import Session, open_existing
@@ -49,28 +49,6 @@ def branch_rows(session: Session, branch: Branch) -> Relation:
     if changes.everything:
         raise DataError(f"{session.table.name} no longer has snapshot {branch.base}, from which {branch} began")
     return changes.new
-
-
-def rows_left_of(session: Session, current: TableVersion, batch: Batch, keys: Collection[str] | None) -> FindingRows:
-    """Return the batch's rows that are still in these partitions. Raises DataError if the table is unreadable."""
-    now = rows_in(session, current, keys)
-    partitions = partitions_named(session.table, keys or ())
-    if damage := now.damage():
-        raise damage
-    try:
-        then = open_existing(session.workspace, batch.table, batch.version)
-        # Rows are recognised by their values, which a change of columns alters.
-        if (then.schema, then.column_ids) != (current.schema, current.column_ids):
-            return FindingRows(now, partitions, are_exact=False)
-        if batch.branch:
-            promoted = branch_rows(session, batch.branch).project(now.schema).also_in(now)
-            return FindingRows(session.engine.materialize(session.table.name, promoted.select()), partitions)
-        changes = then.changes_since(batch.since, session.table, session.engine) if batch.since else None
-        own = changes.new if changes else rows_in(session, then, keys) if batch.in_place else then.written_by(batch.id)
-        left = session.engine.materialize(session.table.name, own.also_in(now).select())
-    except DataError:  # its snapshot has expired
-        return FindingRows(now, partitions, are_exact=False)
-    return FindingRows(left, partitions, are_exact=not (changes and (changes.everything or changes.note)))
 
 
 def judge_again(

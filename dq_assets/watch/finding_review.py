@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from dq_assets.batches.finding_rows import FindingRows, judge_again, partitions_named, rows_in, rows_left_of
+from dq_assets.batches.finding_rows import FindingRows, judge_again, partitions_named, rows_in
 from dq_assets.batches.recording import end_repaired_holds
+from dq_assets.batches.remaining_rows import RemainingRows
 from dq_assets.model.errors import DataError
 from dq_assets.model.partition import WHOLE, Partition
 from dq_assets.model.records.batch import Batch
@@ -62,11 +63,14 @@ def _review(session: Session, current: TableVersion, is_wanted: Callable[[Findin
         findings = [one for one in findings if one.batch_id not in session.recorded]  # those were just judged
         batches = {batch_id: records.batches.get(batch_id) for batch_id in {one.batch_id for one in findings}}
     ended, to_judge_anew, still_open = [], [], 0
-    for finding in sorted(findings, key=lambda one: (one.decision == "accepted", not one.is_serious)):
+    findings.sort(key=lambda one: (one.decision == "accepted", not one.is_serious))
+    on_own_rows = [(batch, _keys(one)) for one in findings if one.sticky and (batch := batches[one.batch_id])]
+    remaining = RemainingRows(session, current, on_own_rows)
+    for finding in findings:
         rule, batch = rules[finding.rule_id], batches[finding.batch_id]
         if batch is None or (still_open >= MAX_STILL_OPEN and not finding.held_by):
             continue
-        status = _status_now(session, current, batch, finding, rule)
+        status = _status_now(session, current, remaining, batch, finding, rule)
         has_cleared = finding.status is Status.ERROR and status is not Status.ERROR
         if has_cleared:  # failures stay as they were while a rule cannot run, whatever was edited or deleted
             to_judge_anew += [rules[rule_id] for rule_id in failing]
@@ -89,12 +93,18 @@ def _needs_more(session: Session, finding: Finding, status: Status) -> bool:
     return status is not Status.PASS or (finding.partition == WHOLE and session.table.partition_by is not None)
 
 
-def _status_now(session: Session, current: TableVersion, batch: Batch, finding: Finding, rule: Rule) -> Status:
+def _keys(finding: Finding) -> set[str]:
     # While a batch could not be read, nobody knew whether it had rows with no partition.
-    keys = {finding.partition, WHOLE} if finding.status is Status.ERROR else {finding.partition}
+    return {finding.partition, WHOLE} if finding.status is Status.ERROR else {finding.partition}
+
+
+def _status_now(
+    session: Session, current: TableVersion, remaining: RemainingRows, batch: Batch, finding: Finding, rule: Rule
+) -> Status:
+    keys = _keys(finding)
     try:
         if finding.sticky:
-            left = rows_left_of(session, current, batch, keys)
+            left = remaining.of(batch, keys)
         else:
             left = FindingRows(rows_in(session, current, keys), partitions_named(session.table, keys))
         # An empty partition can still fail a rule such as a minimum. Rows with no partition are simply gone.

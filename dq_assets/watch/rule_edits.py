@@ -7,8 +7,9 @@ from functools import reduce
 
 from dq_assets.audit.auditor import not_judged
 from dq_assets.audit.partitions import partitions_of
-from dq_assets.batches.finding_rows import FindingRows, judge_again, partitions_named, rows_in, rows_left_of
+from dq_assets.batches.finding_rows import FindingRows, judge_again, partitions_named, rows_in
 from dq_assets.batches.recording import findings_in
+from dq_assets.batches.remaining_rows import RemainingRows
 from dq_assets.checks.tables.schema import Schema
 from dq_assets.model.check import TableCheck
 from dq_assets.model.partition import WHOLE, Partition
@@ -151,15 +152,17 @@ def _judge_earlier_batches(
     for finding in outdated.on_rows if could_fail else ():
         if finding.sticky and finding.batch_id in outdated.batches:
             by_batch[finding.batch_id].append(finding)
-    carried = []
+    sought = []
     for batch_id, findings in by_batch.items():
-        batch, keys = outdated.batches[batch_id], {finding.partition for finding in findings}
         # Under another grain or zone the old keys do not say where the rows lie.
         is_placed = not outdated.layout_changed and all(finding.status is Status.FAIL for finding in findings)
-        left = rows_left_of(session, current, batch, keys if is_placed else None)
+        sought.append((outdated.batches[batch_id], {finding.partition for finding in findings} if is_placed else None))
+    carried, remaining = [], RemainingRows(session, current, sought)
+    for batch, keys in sought:
+        left = remaining.of(batch, keys)
         if session.count(left.rows):
             left = replace(left, partitions=partitions_of(left.rows, session.table, session.planner))
-            checked = min(finding.checked_rows or 0 for finding in findings)
+            checked = min(finding.checked_rows or 0 for finding in by_batch[batch.id])
             judged = judge_again(session, current, left, could_fail, checked)
             carried += [_Carried(batch, left, result) for result in judged if result.bad]
     return carried

@@ -16,7 +16,8 @@ from dq_assets.tables.base import Changes, Span
 from dq_assets.tables.file_history import FileDiff
 from dq_assets.tables.iceberg.branches.refs import SOURCE_SNAPSHOT, as_main, published_ids, stated
 from dq_assets.tables.iceberg.errors import lake_errors
-from dq_assets.tables.iceberg.read.changes import Files, files_of, with_deletes
+from dq_assets.tables.iceberg.read.changes import with_deletes
+from dq_assets.tables.iceberg.read.commit_files import Files, files_of
 from dq_assets.tables.iceberg.read.delete_index import file_state
 from dq_assets.tables.iceberg.read.snapshots import operation
 from dq_assets.tables.iceberg.version import IcebergVersion
@@ -107,8 +108,10 @@ class Proposal:
         diff, delete_files, has_corrections = FileDiff[DataFile](), set[str](), False
         replacing: Files = {}
         with lake_errors(self.main.name):
+            files = files_of(self.tip, self.commits)
             for commit in self.commits:
-                added, deleted = files_of(self.tip, commit, delete_files)
+                added, deleted = files[commit.snapshot_id].added, files[commit.snapshot_id].removed
+                delete_files |= files[commit.snapshot_id].deletes
                 takes_back = not diff.fresh.keys().isdisjoint(deleted)
                 has_corrections |= takes_back and operation(commit) is not Operation.REPLACE
                 diff.follow(added, deleted)

@@ -4,19 +4,18 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import takewhile
 
-from pyiceberg.manifest import DataFile, DataFileContent, ManifestEntryStatus
+from pyiceberg.manifest import DataFile
 from pyiceberg.table import FileScanTask
-from pyiceberg.table.snapshots import Operation, Snapshot
+from pyiceberg.table.snapshots import Operation
 
 from dq_assets.model.queries.relation import Relation
 from dq_assets.tables.base import Changes
 from dq_assets.tables.file_history import FileDiff
+from dq_assets.tables.iceberg.read.commit_files import Files, files_of
 from dq_assets.tables.iceberg.read.delete_index import Task, equality_deletes, file_state
 from dq_assets.tables.iceberg.read.files import read_deleted
 from dq_assets.tables.iceberg.read.reader import SnapshotReader
 from dq_assets.tables.iceberg.read.snapshots import operation
-
-Files = dict[str, DataFile]
 
 
 def changes_since(now: SnapshotReader, then: SnapshotReader | None) -> Changes:
@@ -33,17 +32,17 @@ def changes_since(now: SnapshotReader, then: SnapshotReader | None) -> Changes:
     commits = list(takewhile(lambda snapshot: str(snapshot.snapshot_id) != then.version, history))[::-1]
     if len(commits) == len(history):
         return _by_comparing_files(now, then)
-    new_delete_files: set[str] = set()
     writes = [one for one in commits if operation(one) is not Operation.REPLACE]
-    files = {one.snapshot_id: files_of(now, one, new_delete_files) for one in writes}
+    files = files_of(now, writes)
     # With nothing deleted, appended files still hold exactly the new rows, even if they were compacted since.
-    only_appends = not new_delete_files and all(operation(one) is Operation.APPEND for one in writes)
+    only_appends = all(operation(one) is Operation.APPEND and not files[one.snapshot_id].deletes for one in writes)
+    if not only_appends:
+        files |= files_of(now, [one for one in commits if operation(one) is Operation.REPLACE])
+    new_delete_files = {path for one in files.values() for path in one.deletes}
     file_diff = FileDiff[DataFile]()
     for snapshot in commits:
-        if snapshot.snapshot_id in files:
-            file_diff.follow(*files[snapshot.snapshot_id])
-        elif not only_appends:
-            file_diff.follow(*files_of(now, snapshot, new_delete_files), compaction=True)
+        if own := files.get(snapshot.snapshot_id):
+            file_diff.follow(own.added, own.removed, compaction=operation(snapshot) is Operation.REPLACE)
     fresh = now.read(_as_tasks(file_diff.fresh) if only_appends else with_deletes(now, file_diff.fresh))
     new = file_diff.new_rows(fresh, lambda carried: now.read(with_deletes(then, carried)))
     thinned: list[FileScanTask] = []
@@ -64,23 +63,6 @@ def _thinned_since(tasks: Iterable[FileScanTask], sequence_number: int) -> list[
     """Return the files that later equality deletes may reach, each with those deletes alone."""
     later = ((task, [one.after(sequence_number, task.file) for one in equality_deletes(task)]) for task in tasks)
     return [Task(task.file, task.delete_files, list(filter(None, found))) for task, found in later if any(found)]
-
-
-def files_of(version: SnapshotReader, snapshot: Snapshot, delete_files: set[str]) -> tuple[Files, Files]:
-    """Return the data files that one commit added and deleted, and add its delete files to `delete_files`."""
-    added: Files = {}
-    deleted: Files = {}
-    io = version.table.io
-    for manifest in version.manifests.written_by(snapshot, io):
-        for entry in version.manifests.entries(manifest, io):
-            if entry.snapshot_id != snapshot.snapshot_id or entry.status == ManifestEntryStatus.EXISTING:
-                continue
-            file, is_new = entry.data_file, entry.status == ManifestEntryStatus.ADDED
-            if file.content == DataFileContent.DATA:
-                (added if is_new else deleted)[file.file_path] = file
-            elif is_new:
-                delete_files.add(file.file_path)
-    return added, deleted
 
 
 def _as_tasks(files: Files) -> list[FileScanTask]:

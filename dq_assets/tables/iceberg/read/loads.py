@@ -8,7 +8,7 @@ from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotLogEntry
 
 from dq_assets.tables.base import Load
 from dq_assets.tables.iceberg.read.reader import SnapshotReader
-from dq_assets.tables.iceberg.read.snapshots import operation, stated_count, summary_count
+from dq_assets.tables.iceberg.read.snapshots import operation, stated_added_rows, stated_count
 
 
 def loads(version: SnapshotReader, since: str | None) -> list[Load]:
@@ -42,11 +42,8 @@ def _arrivals(history: Sequence[Snapshot], log: Sequence[SnapshotLogEntry]) -> l
 
 
 def _added(version: SnapshotReader, snapshot: Snapshot, parent: Snapshot | None) -> int:
-    if (stated := stated_count(snapshot, "added-records")) is not None:
+    if (stated := stated_added_rows(snapshot, parent)) is not None:
         return stated
-    before, after = stated_count(parent, "total-records"), stated_count(snapshot, "total-records")
-    if before is not None and after == before - summary_count(snapshot, "deleted-records"):
-        return 0  # writers leave out a count of zero
     return sum(
         entry.data_file.record_count
         for entry in _data_entries(version, version.manifests.written_by(snapshot, version.table.io))

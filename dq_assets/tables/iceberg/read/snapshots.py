@@ -26,6 +26,15 @@ def summary_count(snapshot: Snapshot | None, key: str) -> int:
     return stated_count(snapshot, key) or 0
 
 
+def stated_added_rows(snapshot: Snapshot, parent: Snapshot | None) -> int | None:
+    """Return how many rows a commit added, or None if its summary does not show that."""
+    if (stated := stated_count(snapshot, "added-records")) is not None:
+        return stated
+    before, after = stated_count(parent, "total-records"), stated_count(snapshot, "total-records")
+    # Writers leave out a count of zero.
+    return 0 if before is not None and after == before - summary_count(snapshot, "deleted-records") else None
+
+
 def write_id(batch_id: str) -> UUID:
     """Return the UUID that stands in the name of each file of a batch's new rows."""
     return uuid5(NAMESPACE_OID, batch_id)
