@@ -132,7 +132,7 @@ class Planner:
     def _first_rows(self, measure: Rows) -> exp.Expr:
         found = measure.of and self._shortcuts.get(measure.of)
         query = _with_lookup(measure.query, found.lookup) if found else measure.query
-        return sql.select(source=sql.subquery(query, "first_rows")).limit(measure.limit, copy=False)
+        return sql.select_from(sql.subquery(query, "first_rows"), [], None).limit(measure.limit, copy=False)
 
     def _scan_embedded(self, rows: Relation, wanted: dict[Measure, exp.Expr]) -> dict[Measure, Any]:
         if rows.size < text_scans.MIN_ROWS:
@@ -148,7 +148,9 @@ class Planner:
         try:
             # The count makes it an aggregate query even if a metric is not an aggregate, which is then an error.
             named = [sql.named(value, f"_dq_m{number}") for number, value in enumerate(wanted.values())]
-            found = self._run(rows.select(*named, sql.count()))
+            query = rows.select()
+            query.set("expressions", [*named, sql.count()])  # `select` would copy them once more
+            found = self._run(query)
             if found.num_rows != 1 or found.num_columns != len(wanted) + 1:
                 raise DataError("the metric must give one value")
             return {measure: _scalar(found.column(number)) for number, measure in enumerate(wanted)}

@@ -10,8 +10,8 @@ from sqlglot import exp
 from dq_assets.model.check import Verdict, failed_columns
 from dq_assets.model.privacy.masking import Json, is_measured, mask, to_json
 from dq_assets.model.privacy.pii import keeps_its_name, overlaps
-from dq_assets.model.queries.measure import SAMPLE_ROWS
-from dq_assets.model.queries.relation import as_written, calls_python
+from dq_assets.model.queries.measure import SAMPLE_ROWS, Count
+from dq_assets.model.queries.relation import written_text
 from dq_assets.model.records.segment import Segment, in_words
 from dq_assets.model.result import Result, Status
 from dq_assets.model.scope import Scope
@@ -84,12 +84,11 @@ def _without_values(verdict: Verdict, scope: Scope) -> Verdict:
     )
 
 
-def _reproducing(query: exp.Expr | None) -> str | None:
+def _reproducing(query: exp.Expr | Count | None) -> str | None:
     """Return the SQL that finds the failing rows, or None for a rule in Python, which no query can repeat."""
-    written = query and as_written(query)
-    if written is None or calls_python(written):
-        return None
-    return written.sql("duckdb", copy=False)
+    if isinstance(query, Count):
+        return query.rows.written_query(query.predicate)
+    return None if query is None else written_text(query)
 
 
 def _summed(worst: Verdict, scope: Scope, verdicts: list[Verdict]) -> Verdict:

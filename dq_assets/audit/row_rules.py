@@ -69,7 +69,7 @@ class RowRule:
         }
 
     def judge(self, values: Mapping[str, Any]) -> Verdict:
-        return replace(self.verdict_on(values), query=self.scope.unfiltered.select(where=self.failing))
+        return replace(self.verdict_on(values), query=self.count)
 
     def verdict_on(self, values: Mapping[str, Any]) -> Verdict:
         """Return the verdict on these counts, without a query."""

@@ -8,7 +8,8 @@ from dq_assets.checks import traits_of
 from dq_assets.model.names import TableName
 from dq_assets.model.partition import WHOLE
 from dq_assets.model.records.batch import Batch, BatchState, Origin
-from dq_assets.model.records.incident import BUILD, POLICY, Failure, Level, Subject, Symptom
+from dq_assets.model.records.incident import BUILD, POLICY, Failure, Level, Subject
+from dq_assets.model.records.symptom import Symptom
 from dq_assets.model.result import Report, Result, Status, objection
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import Rule, TableSpec

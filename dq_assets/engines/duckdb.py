@@ -11,12 +11,13 @@ from typing import TypeVar
 import duckdb
 import pyarrow as pa
 from sqlglot import exp
-from sqlglot.errors import ErrorLevel, UnsupportedError
+from sqlglot.errors import UnsupportedError
 
 from dq_assets.engines.base import Capabilities, EngineChoice
 from dq_assets.engines.batch_sizes import BATCH_BYTES, BATCH_ROWS, write_parquet
 from dq_assets.engines.duckdb_database import memory_limit, new_connection
 from dq_assets.engines.duckdb_inputs import Inputs, quoted
+from dq_assets.engines.duckdb_sql import duckdb_sql
 from dq_assets.engines.error_text import is_from_the_system, masked_error, masked_quotes
 from dq_assets.engines.footers import FooterStatistics
 from dq_assets.engines.scratch import scratch_folder
@@ -115,7 +116,7 @@ class DuckDBEngine:
                 yield batch
 
     def describe(self, query: exp.Expr) -> pa.Schema:
-        return self.run(sql.select(source=sql.subquery(query, "described")).limit(0)).schema
+        return self.run(sql.select_from(sql.subquery(query, "described"), [], None).limit(0, copy=False)).schema
 
     def materialize(self, name: str, query: exp.Expr) -> Relation:
         schema = self.describe(query)
@@ -175,7 +176,7 @@ class DuckDBEngine:
             if source is not None and source not in self._attached:
                 self._attach(node.name, source)
                 self._attached.add(source)
-        return query.sql("duckdb", unsupported_level=ErrorLevel.RAISE)
+        return duckdb_sql(query)
 
     def _attach(self, name: str, source: Attachment) -> None:
         match source:

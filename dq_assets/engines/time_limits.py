@@ -1,12 +1,13 @@
 """The two ways to bound time: cancel work that can be cancelled, and stop waiting for work that cannot."""
 
 import ctypes
+import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from threading import Event, Lock, Thread
+from threading import Condition, Event, Lock, Thread
 from typing import Generic, TypeVar
 
 from dq_assets.model.errors import TimeLimitError
@@ -15,6 +16,53 @@ from dq_assets.model.values import show_duration
 Value = TypeVar("Value")
 # A cancellation that comes between two steps of a query is lost, so it is repeated.
 CANCEL_AGAIN_SECONDS = 0.2
+# The timer's thread looks this often for whether it is still needed.
+IDLE_SECONDS = 1
+
+
+class _Timer:
+    """Starts actions at their deadlines. One thread waits for all, since a thread for each slows small queries down."""
+
+    def __init__(self) -> None:
+        self._changed = Condition()
+        self._deadlines: dict[Callable[[], None], float] = {}
+        # None while there is no thread.
+        self._wakes_at: float | None = None
+
+    @contextmanager
+    def scheduled(self, action: Callable[[], None], deadline: float) -> Iterator[None]:
+        """Call the action in a thread of its own at the deadline, unless the block has ended."""
+        try:
+            with self._changed:
+                self._deadlines[action] = deadline
+                if self._wakes_at is None:
+                    Thread(target=self._wait, daemon=True).start()
+                    self._wakes_at = deadline
+                elif deadline < self._wakes_at:
+                    self._changed.notify()
+            yield
+        finally:
+            with self._changed:
+                self._deadlines.pop(action, None)
+
+    def _wait(self) -> None:
+        with self._changed:
+            try:
+                while True:
+                    now = time.monotonic()
+                    for action in [action for action, deadline in self._deadlines.items() if deadline <= now]:
+                        Thread(target=action, daemon=True).start()  # a server may be slow to take a cancellation
+                        del self._deadlines[action]
+                    self._wakes_at = min([now + IDLE_SECONDS, *self._deadlines.values()])
+                    self._changed.wait(self._wakes_at - now)
+                    if not self._deadlines:
+                        return
+            finally:
+                self._wakes_at = None
+
+
+# By process, since a forked child has none of its parent's threads.
+_timers: dict[int, _Timer] = {}
 
 
 @contextmanager
@@ -22,17 +70,17 @@ def cancelled_at(deadline: float, cancel: Callable[[], object]) -> Iterator[None
     """Call `cancel` from the deadline, a time of `time.monotonic`, until the block ends."""
     done, cancelling = Event(), Lock()
 
-    def watch() -> None:
-        seconds = deadline - time.monotonic()
-        while not done.wait(seconds):
+    def keep_cancelling() -> None:
+        while not done.is_set():
             with cancelling, suppress(Exception):  # if the engine has gone, the query will say so
                 if not done.is_set():
                     cancel()
-            seconds = CANCEL_AGAIN_SECONDS
+            done.wait(CANCEL_AGAIN_SECONDS)
 
-    Thread(target=watch, daemon=True).start()
+    timer = _timers.get(os.getpid()) or _timers.setdefault(os.getpid(), _Timer())
     try:
-        yield
+        with timer.scheduled(keep_cancelling, deadline):
+            yield
     finally:
         with cancelling:  # so that the next query is never the one to be cancelled
             done.set()

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 from sqlglot import exp
 
 from dq_assets.model.kind import Check, Extent
-from dq_assets.model.queries.measure import ContainedKey, Measure, UniqueKey
+from dq_assets.model.queries.measure import ContainedKey, Count, Measure, UniqueKey
 from dq_assets.model.queries.relation import Column
 from dq_assets.model.records.segment import Segment
 from dq_assets.model.result import Status
@@ -38,7 +38,8 @@ class Verdict:
     status: Status
     message: str
     observed: Any = None
-    query: exp.Expr | None = None
+    # The query that repeats the finding. A count stands for a query of the rows that it counts.
+    query: exp.Expr | Count | None = None
     failing_rows: int | None = None
     checked_rows: int | None = None
     sample: Sequence[Mapping[str, object]] = ()

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, Self
 from dq_assets.model.columns.selectors import is_pattern
 from dq_assets.model.fingerprint import fingerprint
 from dq_assets.model.queries.user_sql import UserSql
-from dq_assets.model.records.incident import Symptom
+from dq_assets.model.records.symptom import Symptom
 from dq_assets.model.user_code import UserCode
 from dq_assets.model.values import Strict
 

@@ -103,7 +103,7 @@ def negate(predicate: Expr) -> Expr:
 
 
 def is_null(value: Expr) -> Expr:
-    return compare(value, exp.Is, exp.Null())
+    return exp.Is(this=grouped(value), expression=exp.Null())
 
 
 def not_null(value: Expr) -> Expr:

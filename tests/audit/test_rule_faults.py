@@ -4,6 +4,7 @@ from datetime import UTC, date, datetime
 
 import pyarrow as pa
 import pytest
+from sqlglot import exp
 
 import dq_assets
 from dq_assets.audit import results
@@ -77,7 +78,7 @@ def breaking(monkeypatch, owner, name, applies=lambda *arguments: True, error=Ke
         (AggregateWithin, "measures"),
         (statistics, "settle", lambda measure: "MAX" in measure.value.sql()),
         (AggregateWithin, "judge"),
-        (results, "_reproducing", lambda query: query and "MAX" in query.sql()),
+        (results, "_reproducing", lambda query: isinstance(query, exp.Expr) and "MAX" in query.sql()),
     ],
     ids=lambda step: step[1],
 )

@@ -46,7 +46,8 @@ def test_the_package_and_the_help_load_no_library_for_data(folder):
 def test_checking_a_file_loads_neither_the_lake_nor_the_store(folder, file):
     loaded = imported(folder, COMMAND, "check", "rules", f"--data=shop.fees={file}")
     assert "duckdb" in loaded
-    assert not (NEVER | LAKE | {"sqlalchemy"}) & loaded
+    assert not (NEVER | LAKE | {"sqlalchemy", "dq_assets.model.records.incident"}) & loaded
+    assert ("dq_assets.tables.files.csv_files" in loaded) == file.endswith(".csv")
 
 
 def test_commands_on_a_project_load_only_what_it_uses(folder):

@@ -262,6 +262,17 @@ class Relation:
     def select(self, *values: exp.Expr, where: exp.Expr | None = None) -> exp.Select:
         return sql.select_from(self.aliased(), values, where)
 
+    def written_query(self, where: exp.Expr) -> str | None:
+        """Return the `written_text` of `select(where=where)`. The part that names the rows is rendered only once."""
+        if self._written_select is None or sql.is_true(where):
+            return self._written_select
+        condition = written_text(where)
+        return condition and f"{self._written_select} WHERE {condition}"
+
+    @cached_property
+    def _written_select(self) -> str | None:
+        return written_text(self.select())
+
     def filter(self, condition: exp.Expr | None) -> "Relation":
         """Return the rows that meet the condition. Equal filters give one object, so that measures share a scan."""
         if condition is None or sql.is_true(condition):
@@ -398,6 +409,12 @@ def as_written(tree: exp.Expr) -> exp.Expr:
             table.replace(origin)
     written: exp.Expr = shown.this
     return written
+
+
+def written_text(tree: exp.Expr) -> str | None:
+    """Return the tree as SQL that a person can run on DuckDB, or None if it calls Python, which no query can repeat."""
+    written = as_written(tree)
+    return None if calls_python(written) else written.sql("duckdb", copy=False)
 
 
 def empty(name: str, schema: pa.Schema) -> Relation:

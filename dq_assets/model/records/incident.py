@@ -5,11 +5,10 @@ from enum import IntEnum
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
+from dq_assets.model.records.symptom import Symptom
 from dq_assets.model.severity import Severity
 from dq_assets.model.values import Strict
 
-# What a failure is a sign of, which decides what can explain it.
-Symptom = Literal["late", "gone", "thin", "surge", "nulls", "repeats", "orphans", "values", "schema", "error", "build"]
 Resolution = Literal["cleared", "merged", "released", "fixed", "expected", "false-alarm"]
 ChannelList = Literal["page", "alert", "digest"]
 Closing = Literal["fixed", "expected", "false-alarm"]

@@ -19,11 +19,9 @@ from dq_assets.model.queries.relation import FILE_COLUMN, Relation, Stream, leaf
 from dq_assets.model.selection import columns_in
 from dq_assets.model.table import Rule, TableSpec
 from dq_assets.tables.files.code_columns import code_columns, number_columns
-from dq_assets.tables.files.csv_files import read_csv
 from dq_assets.tables.files.folder_columns import with_folder_columns
 from dq_assets.tables.files.folders import CSV, PARQUET, DataFiles, find_files
 from dq_assets.tables.files.frames import is_spark, is_stream, open_frame, open_spark_frame, open_stream
-from dq_assets.tables.files.json_files import read_json
 from dq_assets.tables.files.parquet_files import ParquetReader
 from dq_assets.tables.files.text_types import AS_TYPED, Declaration, Declarations, Misfit, with_types
 
@@ -110,6 +108,10 @@ def read_text(
     name: str, files: DataFiles, declared: Declarations, table: TableSpec | None, keys: Iterable[str], engine: Engine
 ) -> tuple[Relation, list[Misfit]]:
     """Parse CSV or JSON Lines files, and return their typed rows with the columns that do not fit as declared."""
+    # Imported here, so that checking Parquet starts sooner.
+    from dq_assets.tables.files.csv_files import read_csv
+    from dq_assets.tables.files.json_files import read_json
+
     with_file, written = bool(files.partitions), declared_types(table.rules if table else ())
     if files.format == CSV:
         expected = _known_columns(table, declared) if table and table.pii else ()
