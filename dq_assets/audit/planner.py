@@ -2,20 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 from sqlglot import exp
 
+from dq_assets.audit.explaining import Explained
 from dq_assets.audit.faults import TimedOutRules, optional
+from dq_assets.audit.marks.marked_rows import MarkedRows
+from dq_assets.audit.marks.numbering import Numbered, numbered
 from dq_assets.audit.shortcuts import statistics, text_scans
-from dq_assets.audit.shortcuts.bitmaps import without_key_bounds
 from dq_assets.audit.shortcuts.lookups import Shortcut, cluster_shortcut, row_store_shortcut, shortcut, worth_gathering
 from dq_assets.engines.base import Engine, is_embedded
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError, TimeLimitError
 from dq_assets.model.queries.measure import Aggregate, ContainedKey, Count, Measure, Rows, UniqueKey, python_value
 from dq_assets.model.queries.relation import Input, Relation, as_written, calls_python, inputs
+
+# Marks are kept until the planner ends, so a rule that scans each of many partitions alone must not add some for each.
+MAX_MARKED_RELATIONS = 8
 
 
 class Planner:
@@ -26,6 +32,8 @@ class Planner:
         # Caches whether rows have a NULL in the partition column, since a write is audited in several steps.
         self.has_undated: dict[Relation, bool] = {}
         self._explain = explain
+        self._local = Explained(engine, explain)
+        self._marked: dict[Relation, MarkedRows] = {}
         self._shortcuts: dict[Measure, Shortcut] = {}
         self._gathered: set[exp.Expr] = set()
         self._pushdowns: dict[Input, Callable[[], Engine]] = {}
@@ -45,6 +53,7 @@ class Planner:
         for files in worth_gathering(wanted):
             if is_embedded(self.engine) and files not in self._gathered:
                 self._gathered.add(files)
+                self._local.note("many small files are read once, into one")
                 with optional():
                     self.engine.gather(files)
         values: dict[Measure, Any] = {}
@@ -53,7 +62,7 @@ class Planner:
         for measure in wanted:
             try:
                 if isinstance(measure, Rows):
-                    values[measure] = self._run(self._first_rows(measure), silently=measure.quotes_values)
+                    values[measure] = self._rows(measure)
                     continue
                 plain = simpler[measure] = self._without_claim(measure)
                 settled = statistics.settle(plain)
@@ -75,10 +84,11 @@ class Planner:
                 values |= self._scan_embedded(rows, shared)
             else:
                 values |= self._scan(rows, {one: text_scans.bytes_first(value) for one, value in shared.items()})
-        return {
-            measure: self._whole(measure, values[measure if measure in values else simpler[measure]])
-            for measure in wanted
-        }
+        found = {one: self._whole(one, values[one if one in values else simpler[one]]) for one in wanted}
+        for measure, plain in simpler.items():
+            if isinstance(measure, Count) and isinstance(plain, Count) and measure.sample:
+                self._keep_marks(measure, plain, found[measure])
+        return found
 
     def value(self, measure: Measure) -> Any:
         """Return one measure's value, or raise the DataError that prevented it."""
@@ -87,6 +97,38 @@ class Planner:
             raise found
         return found
 
+    def marked(self, count: Count | None) -> MarkedRows | None:
+        """Return the marks that hold the rows of this count, or None if it was measured without them."""
+        marked = self._marked.get(count.rows) if count else None
+        return marked if marked and count in marked.failing else None
+
+    def _marks_on(self, rows: Relation) -> MarkedRows | None:
+        has_room = len(self._marked) < MAX_MARKED_RELATIONS
+        if rows not in self._marked and has_room and (with_positions := numbered(rows)):
+            self._marked[rows] = MarkedRows(rows, with_positions, self._local)
+        return self._marked.get(rows)
+
+    def _numbered(self, rows: Relation) -> Numbered | None:
+        marked = self._marks_on(rows)
+        return marked.numbered if marked else None
+
+    def _keep_marks(self, count: Count, scanned: Count, rows: int | DataError) -> None:
+        if rows and not isinstance(rows, DataError):
+            bitmap = self._shortcuts[count].bitmap if count in self._shortcuts else None
+            if marked := self._marks_on(count.rows) if bitmap else self._marked.get(count.rows):
+                marked.keep(count, rows, scanned.predicate, bitmap)
+
+    def _rows(self, measure: Rows) -> pa.Table:
+        if marked := self.marked(measure.of):
+            with optional():
+                if (sample := marked.sample(measure)) is not None:
+                    return sample
+        query = self._first_rows(measure)
+        if not measure.quotes_values:
+            return self._run(query)
+        self._local.note("a sample is fetched by a query that is not shown, since it quotes values")
+        return self._engine_for(query).run(query)
+
     def _is_embedded(self, rows: Relation) -> bool:
         """Whether the rows are read by the local DuckDB, where extra scans can pay. On a cluster they do not."""
         return is_embedded(self.engine) and self._engine_for(rows.tree) is self.engine
@@ -94,15 +136,12 @@ class Planner:
     def _is_row_store(self, rows: Relation) -> bool:
         return self.engine.capabilities.row_store and self._engine_for(rows.tree) is self.engine
 
-    def _run(self, query: exp.Expr, *, silently: bool = False) -> pa.Table:
-        if self._explain and not silently:
-            self._explain(without_key_bounds(as_written(query)).sql("duckdb", pretty=True) + ";")
-        return self._engine_for(query).run(query)
+    def _run(self, query: exp.Expr) -> pa.Table:
+        return Explained(self._engine_for(query), self._explain).run(query)
 
     def _explain_shortcut(self, how: str, measure: Count | Aggregate) -> None:
         if self._explain:
-            line = f"{measure.rows.name}: {how}: {sql.plain(as_written(measure.value))}"
-            self._explain("-- " + " ".join(line.split()))
+            self._local.note(f"{measure.rows.name}: {how}: {sql.plain(as_written(measure.value))}")
 
     def _without_claim(self, measure: Count | Aggregate) -> Count | Aggregate:
         if not (isinstance(measure, Count) and measure.claim):
@@ -117,11 +156,11 @@ class Planner:
             in_where = isinstance(measure.claim, ContainedKey) and self._is_row_store(measure.rows)
             return Count(measure.rows.filter(measure.predicate)) if in_where else measure
         lookup = exp.false() if found.repeating_rows else found.lookup
-        return Count(measure.rows, _with_lookup(measure.predicate, lookup))
+        return replace(measure, predicate=_with_lookup(measure.predicate, lookup), claim=None)
 
     def _shortcut(self, claim: UniqueKey | ContainedKey) -> Shortcut | None:
         if is_embedded(self.engine):
-            return shortcut(claim, self.engine, self.measure)
+            return shortcut(claim, self._local, self.measure, self._numbered)
         cheaper = row_store_shortcut if self._is_row_store(claim.rows) else cluster_shortcut
         return cheaper(claim, self._run, self.measure)
 
@@ -142,18 +181,25 @@ class Planner:
             for distinct, sums in text_scans.by_value(rows, wanted, self._run).items():
                 values |= self._scan(distinct, sums)
         rest = {measure: text_scans.bytes_first(value) for measure, value in wanted.items() if measure not in values}
+        if any(isinstance(one, Count) and one.sample for one in rest) and (marked := self._marks_on(rows)):
+            with optional():
+                if found := marked.scan(rest, self._scan_once):
+                    return values | found
         return values | self._scan(rows, rest) if rest else values
+
+    def _scan_once(self, rows: Relation, wanted: dict[Any, exp.Expr]) -> dict[Any, Any]:
+        # The count makes it an aggregate query even if a metric is not an aggregate, which is then an error.
+        named = [sql.named(value, f"_dq_m{number}") for number, value in enumerate(wanted.values())]
+        query = rows.select()
+        query.set("expressions", [*named, sql.count()])  # `select` would copy them once more
+        found = self._run(query)
+        if found.num_rows != 1 or found.num_columns != len(wanted) + 1:
+            raise DataError("the metric must give one value")
+        return {measure: _scalar(found.column(number)) for number, measure in enumerate(wanted)}
 
     def _scan(self, rows: Relation, wanted: dict[Measure, exp.Expr]) -> dict[Measure, Any]:
         try:
-            # The count makes it an aggregate query even if a metric is not an aggregate, which is then an error.
-            named = [sql.named(value, f"_dq_m{number}") for number, value in enumerate(wanted.values())]
-            query = rows.select()
-            query.set("expressions", [*named, sql.count()])  # `select` would copy them once more
-            found = self._run(query)
-            if found.num_rows != 1 or found.num_columns != len(wanted) + 1:
-                raise DataError("the metric must give one value")
-            return {measure: _scalar(found.column(number)) for number, measure in enumerate(wanted)}
+            return self._scan_once(rows, wanted)
         except TimeLimitError:
             raise
         except DataError as error:

@@ -48,7 +48,7 @@ class RowRule:
 
     @cached_property
     def count(self) -> Count:
-        return Count(self.scope.unfiltered, self.failing, self.test.claim)
+        return Count(self.scope.unfiltered, self.failing, self.test.claim, self.sample)
 
     @property
     def checked(self) -> exp.Expr:

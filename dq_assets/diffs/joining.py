@@ -90,7 +90,8 @@ def _is_unique(rows: Relation, key: Sequence[exp.Expr], count: int, engine: Engi
     hashed = Column("hash", pa.uint64(), sql.call("hash", *key))
     claim = UniqueKey(rows, [hashed], rows)
     if hashes.applies(claim) and count <= rows.size:
-        return hashes.suspects(claim, engine) is None
+        shared = hashes.shared_hashes(claim, engine)
+        return shared is not None and not len(shared)
     return bool(aggregates(rows, [exp.Count(this=exp.Distinct(expressions=[hashed.sql]))], engine)[0].as_py() == count)
 
 

@@ -10,7 +10,7 @@ from dq_assets.audit.planner import Planner
 from dq_assets.audit.segments.columns import segment_columns
 from dq_assets.audit.segments.locating import locate_each
 from dq_assets.audit.segments.ranking import MAX_SHARE, MIN_MATCHING
-from dq_assets.audit.segments.screening import Search
+from dq_assets.audit.segments.search import Search
 from dq_assets.diffs.columns import Matching
 from dq_assets.diffs.joining import IS_ADDED, IS_DIFFERENT, Differences, kept_value
 from dq_assets.diffs.privacy import Privacy

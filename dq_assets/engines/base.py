@@ -42,7 +42,15 @@ class Capabilities:
     row_store: bool = False
 
 
-class Engine(Protocol):
+class Runner(Protocol):
+    def run(self, query: exp.Expr) -> pa.Table:
+        """Run a query whose result is small, and return all its rows."""
+
+    def stream(self, query: exp.Expr) -> Iterator[pa.RecordBatch]:
+        """Run a query whose result may be of any size, and yield its rows in batches."""
+
+
+class Engine(Runner, Protocol):
     """A query session in one table's time zone. A failed query raises EngineError, with cell values masked."""
 
     @property
@@ -50,12 +58,6 @@ class Engine(Protocol):
 
     @property
     def capabilities(self) -> Capabilities: ...
-
-    def run(self, query: exp.Expr) -> pa.Table:
-        """Run a query whose result is small, and return all its rows."""
-
-    def stream(self, query: exp.Expr) -> Iterator[pa.RecordBatch]:
-        """Run a query whose result may be of any size, and yield its rows in batches."""
 
     def describe(self, query: exp.Expr) -> pa.Schema: ...
 

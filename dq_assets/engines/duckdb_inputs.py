@@ -15,6 +15,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dq_assets.engines import batch_sizes
+from dq_assets.engines.duckdb_positions import with_positions
 from dq_assets.engines.row_groups import RowGroup, copy_in_small_groups, row_groups, rows_per_batch
 from dq_assets.model.columns.types import sql_type
 from dq_assets.model.queries.relation import FILE_COLUMN, Frame, Input, ParquetFiles
@@ -134,9 +135,10 @@ def _read_parquet(files: ParquetFiles) -> str:
         options.append(f"schema = {_by_field_id(files.field_ids)}")
     elif len(files.paths) > 1 and not files.alike:
         options.append("union_by_name = true")
-    if files.with_file_column:
+    if files.with_file_column or files.numbering:
         options.append(f"filename = {quoted(FILE_COLUMN)}")
-    return f"SELECT * FROM read_parquet({', '.join(options)})"
+    source = f"read_parquet({', '.join(options)})"
+    return with_positions(files, source) if files.numbering else f"SELECT * FROM {source}"
 
 
 def _by_field_id(fields: pa.Schema | pa.StructType) -> str:

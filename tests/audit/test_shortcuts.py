@@ -13,6 +13,7 @@ from sqlglot import exp
 
 import dq_assets
 from dq_assets.audit import planner
+from dq_assets.audit.marks import marked_rows, numbering
 from dq_assets.audit.shortcuts import hashes, lookups, statistics, text_scans
 from dq_assets.engines.duckdb import DuckDBEngine
 from dq_assets.model import sql
@@ -60,17 +61,19 @@ def plain():
 
 
 @contextmanager
-def eager(hash_values=None, max_repeating=1):
+def eager(hash_values=None):
     with pytest.MonkeyPatch.context() as patch:
         for module, name in (
             (hashes, "MIN_ROWS"),
+            (numbering, "MIN_ROWS"),
+            (numbering, "MIN_ROWS_PER_FILE"),
             (text_scans, "MIN_ROWS"),
             (lookups, "MANY_FILES"),
             (reader, "MIN_FILES_TO_PRUNE"),
         ):
             patch.setattr(module, name, 1)
         patch.setattr(text_scans, "MIN_ROWS_PER_COLUMN", 0)
-        patch.setattr(hashes, "MAX_REPEATING", max_repeating)
+        patch.setattr(marked_rows, "MIN_ROWS_PER_MEASURE", 0)
         if hash_values:
             true_hash, few = (
                 hashes.key_hash,
@@ -104,14 +107,14 @@ def write_files(folder, parts, with_statistics=True):
 
 
 @settings(max_examples=30)
-@given(files, files, options, st.booleans(), st.sampled_from([None, 1, 3]), st.sampled_from([0, 1]))
-def test_on_files(tmp_path_factory, parts, parents, option, with_statistics, hash_values, max_repeating):
+@given(files, files, options, st.booleans(), st.sampled_from([None, 1, 3]))
+def test_on_files(tmp_path_factory, parts, parents, option, with_statistics, hash_values):
     folder = tmp_path_factory.mktemp("files")
     data = {"x.t": write_files(folder / "t", parts, with_statistics), "x.p": write_files(folder / "p", parents)}
     (folder / "t.yaml").write_text(rule_file(KEYS + VALUES, option))
     with plain():
         expected = found(dq_assets.check(folder / "t.yaml", data))
-    with eager(hash_values, max_repeating):
+    with eager(hash_values):
         assert found(dq_assets.check(folder / "t.yaml", data)) == expected
     with as_on_a_cluster():
         assert found(dq_assets.check(folder / "t.yaml", data)) == expected

@@ -22,7 +22,7 @@ TRANSLATE = {
     "spark": spark.to_spark,
 }
 # The code whose queries only the embedded DuckDB runs.
-ON_DUCKDB = ("tables/files/", "tables/duckdb_file/", "diffs/", "backfills/keyless.py")
+ON_DUCKDB = ("tables/files/", "tables/duckdb_file/", "diffs/", "backfills/keyless.py", "audit/marks/")
 ON_DUCKDB += tuple(f"audit/shortcuts/{name}.py" for name in ("bitmaps", "hashes", "lookups"))
 
 

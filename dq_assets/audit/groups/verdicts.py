@@ -11,6 +11,7 @@ from dq_assets.checks.scheduled.freshness import Freshness
 from dq_assets.checks.tables.aggregates import HasValues
 from dq_assets.model.check import Verdict
 from dq_assets.model.privacy.masking import Json, is_measured, mask, to_json
+from dq_assets.model.queries.groups import group_key
 from dq_assets.model.records.segment import MAX_FAILING_GROUPS, Segment, in_words
 from dq_assets.model.result import Status
 from dq_assets.model.scope import Scope
@@ -29,7 +30,9 @@ class Group:
 
 def combined(groups: Sequence[Group], scope: Scope, *, show_values: bool) -> Verdict:
     """Return the worst group's verdict, with that group named in the message and the failing groups as segments."""
-    ranked = sorted(groups, key=lambda one: (-_urgency(one.verdict, scope), -_excess(one.verdict, scope), -one.rows))
+    # An engine gives groups in any order, so their keys settle ties.
+    ranked = sorted(groups, key=lambda one: group_key(one.values))
+    ranked.sort(key=lambda one: (-_urgency(one.verdict, scope), -_excess(one.verdict, scope), -one.rows))
     failing = [one for one in ranked if one.verdict.status is Status.FAIL]
     worst = ranked[0].verdict
     segments = [_segment(one, scope, show_values) for one in failing[:MAX_FAILING_GROUPS] or ranked[:1]]

@@ -8,9 +8,11 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dq_assets.audit.planner import Planner
+from dq_assets.audit.segments import marked
 from dq_assets.audit.segments.columns import MAX_COLUMNS
 from dq_assets.audit.segments.ranking import MIN_MATCHING, SMALLEST_PART, Cell, explanation
-from dq_assets.audit.segments.screening import Search, likely_columns
+from dq_assets.audit.segments.screening import likely_columns
+from dq_assets.audit.segments.search import Search
 from dq_assets.model import sql
 from dq_assets.model.columns.types import sql_type
 from dq_assets.model.privacy.masking import mask, to_json
@@ -108,7 +110,7 @@ def _cells(
 ) -> list[_Cells]:
     """Scan the rows, and return each search's counts. Its totals are under the empty grouping."""
     most = 1 + len(groupings) * len(searches) * SMALLEST_PART
-    query = _counts(rows, searches, columns, groupings).limit(most, copy=False)
+    query = _counts(rows, searches, columns, groupings, planner).limit(most, copy=False)
     found: list[_Cells] = [{grouping: [] for grouping in [(), *groupings]} for _ in searches]
     for row in python_rows(planner.value(Rows(query, most, searches[0].count if len(searches) == 1 else None))):
         grouping = tuple(at for at in range(len(columns)) if not row[f"_dq_g{at}"])
@@ -119,21 +121,20 @@ def _cells(
 
 
 def _counts(
-    rows: Relation, searches: Sequence[Search], columns: Sequence[Column], groupings: Sequence[_Grouping]
+    rows: Relation,
+    searches: Sequence[Search],
+    columns: Sequence[Column],
+    groupings: Sequence[_Grouping],
+    planner: Planner,
 ) -> exp.Select:
     """Return the query for the totals, and for each segment that has a large part of some search's matching rows."""
     keys = [sql.column(f"_dq_c{at}") for at in range(len(columns))]
-    flags = {f"_dq_m{at}": one.predicate for at, one in enumerate(searches)}
-    matching = [sql.column(name) for name in flags]
-    flags |= {f"_dq_j{at}": one.among for at, one in enumerate(searches)}
-    flagged = rows.select(
-        *(sql.named(column.sql, key.name) for column, key in zip(columns, keys, strict=True)),
-        *(sql.named(predicate, name) for name, predicate in flags.items()),
-    )
+    matching = [sql.column(f"_dq_m{at}") for at in range(len(searches))]
+    counts = ["_dq_rows", *(f"_dq_{flag}{at}" for flag in "mj" for at in range(len(searches)))]
     # Grouping by all columns first leaves few rows for the many groupings that follow.
-    counts = [sql.named(sql.count(), "_dq_rows"), *(sql.named(sql.count(sql.column(name)), name) for name in flags)]
-    finest = sql.select_from(sql.subquery(flagged, "flagged"), [*keys, *counts], None).group_by(*keys)
-    sums = [sql.named(sql.cast(exp.Sum(this=sql.column(one.alias)), sql_type(pa.int64())), one.alias) for one in counts]
+    named = [sql.named(one.sql, key.name) for one, key in zip(columns, keys, strict=True)]
+    finest = _finest(rows, searches, named, planner)
+    sums = [sql.named(sql.cast(exp.Sum(this=sql.column(name)), sql_type(pa.int64())), name) for name in counts]
     left_out = [sql.named(exp.Grouping(expressions=[key.copy()]), f"_dq_g{at}") for at, key in enumerate(keys)]
     cube = sql.select_from(sql.subquery(finest, "finest"), [*keys, *left_out, *sums], None)
     sets = [exp.Tuple(expressions=[keys[at].copy() for at in grouping]) for grouping in [(), *groupings]]
@@ -145,6 +146,20 @@ def _counts(
     large = (sql.compare(part, exp.GT, sql.column(total.alias)) for part, total in zip(parts, totals, strict=True))
     query = sql.select_from(sql.subquery(beside_totals, "compared"), [], sql.any_of(*large))
     return query.order_by(*map(_ascending, keys), copy=False)
+
+
+def _finest(rows: Relation, searches: Sequence[Search], keys: Sequence[exp.Expr], planner: Planner) -> exp.Select:
+    """Return a query for groups of rows with equal keys, with the number of all, of matching and of judged rows."""
+    if marks := marked.shared_by(searches, planner):
+        by_name = {f"_dq_m{at}": marked.matching(marks, one) for at, one in enumerate(searches)}
+        by_name |= {f"_dq_j{at}": one for at, one in enumerate(marked.judged(marks, searches))}
+        return marked.grouped(marks, by_name, keys)
+    flags = {f"_dq_m{at}": one.predicate for at, one in enumerate(searches)}
+    flags |= {f"_dq_j{at}": one.among for at, one in enumerate(searches)}
+    flagged = rows.select(*keys, *(sql.named(predicate, name) for name, predicate in flags.items()))
+    names = [sql.column(key.alias) for key in keys]
+    counts = [sql.named(sql.count(), "_dq_rows"), *(sql.named(sql.count(sql.column(name)), name) for name in flags)]
+    return sql.select_from(sql.subquery(flagged, "flagged"), [*names, *counts], None).group_by(*names)
 
 
 def _ascending(value: exp.Expr) -> exp.Ordered:

@@ -16,7 +16,7 @@ from dq_assets.audit.row_rules import RowRule
 from dq_assets.audit.segments.columns import segment_columns
 from dq_assets.audit.segments.locating import Located, locate_each
 from dq_assets.audit.segments.ranking import could_be_explained
-from dq_assets.audit.segments.screening import Search
+from dq_assets.audit.segments.search import Search
 from dq_assets.model.check import Verdict
 from dq_assets.model.errors import DqError
 from dq_assets.model.privacy.masking import Json
@@ -36,11 +36,12 @@ def with_segments(
 
     Rules that judged the same rows share one scan. If that fails, their results stay as they are.
     """
-    scans: dict[tuple[Relation, int | None], dict[int, RowRule]] = defaultdict(dict)
+    scans: dict[tuple[Relation, int | str], dict[int, RowRule]] = defaultdict(dict)
     for at, (result, parts) in enumerate(zip(results, row_rules, strict=True)):
         if rule := _worth_locating(result, parts):
             scans_alone = rule.failing.find(exp.Select) or calls_python(rule.failing)
-            scans[rule.scope.unfiltered, at if scans_alone else None][at] = rule
+            scan = "by marks" if planner.marked(rule.count) else at if scans_alone else "shared"
+            scans[rule.scope.unfiltered, scan][at] = rule
     found = list(results)
 
     @cache

@@ -8,7 +8,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dq_assets.audit.shortcuts.statistics import column_statistics
-from dq_assets.engines.base import Engine
+from dq_assets.engines.base import Runner
 from dq_assets.model import sql
 from dq_assets.model.columns.types import sql_type
 from dq_assets.model.queries import keys
@@ -25,7 +25,7 @@ Side = tuple[Relation, Sequence[Column]]
 Ranges = list[tuple[int, int]]
 
 
-def proves_on_duckdb(claim: UniqueKey | ContainedKey, engine: Engine) -> bool:
+def proves_on_duckdb(claim: UniqueKey | ContainedKey, engine: Runner) -> bool:
     """Return True if one bitmap of the keys proves the claim. False means only that it was not proven."""
     if isinstance(claim, UniqueKey):
         sides = [(claim.peers, claim.key)]
@@ -34,7 +34,7 @@ def proves_on_duckdb(claim: UniqueKey | ContainedKey, engine: Engine) -> bool:
     ranges = _dense_ranges(sides, MAX_BITS_PER_ROW)
     if ranges is None or _bit_count(ranges) > MAX_BITS:
         return False
-    ends = sql.literal(0), sql.literal(_bit_count(ranges) - 1)
+    ends = sql.literal(0), _key_bound(_bit_count(ranges) - 1)
     bitmaps = [sql.call("bitstring_agg", _position(key, ranges), *ends) for _, key in sides]
     if isinstance(claim, UniqueKey):
         each_once = sql.compare(sql.call("bit_count", bitmaps[0]), exp.EQ, sql.count(keys.complete(claim.key)))
@@ -118,5 +118,5 @@ def _position(key: Sequence[Column], ranges: Ranges) -> exp.Expr:
     for at, (part, (low, _)) in enumerate(zip(key, ranges, strict=True)):
         offset = sql.compare(sql.cast(part.sql, BIGINT), exp.Sub, exp.Paren(this=_key_bound(low)))
         stride = _bit_count(ranges[at + 1 :])
-        terms.append(offset if stride == 1 else sql.compare(offset, exp.Mul, sql.literal(stride)))
+        terms.append(offset if stride == 1 else sql.compare(offset, exp.Mul, _key_bound(stride)))
     return reduce(lambda left, right: sql.compare(left, exp.Add, right), terms)

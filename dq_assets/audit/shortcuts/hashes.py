@@ -1,24 +1,29 @@
-"""Finds where keys of any type could repeat by sorting their hashes, which is cheaper than a group-by."""
+"""Finds the keys of any type that repeat by sorting their hashes, which is cheaper than a group-by."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 
-from dq_assets.engines.base import Engine
+from dq_assets.audit.marks.numbering import Numbered
+from dq_assets.engines.base import Runner
 from dq_assets.model import sql
 from dq_assets.model.queries import keys
 from dq_assets.model.queries.measure import UniqueKey
-from dq_assets.model.queries.relation import Column, Frame, Relation, leaf
-
-if TYPE_CHECKING:
-    from numpy import uint64
-    from numpy.typing import NDArray
+from dq_assets.model.queries.relation import Frame, leaf
 
 MIN_ROWS = 100_000
 MAX_ROWS = 100_000_000  # 8 bytes each, in memory
-# Above this share, picking the suspects out costs more than grouping all rows.
-MAX_REPEATING = 0.02
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """The rows whose key repeats: how many they are, a predicate for them, and their bitmap if they have positions."""
+
+    rows: int
+    lookup: exp.Expr
+    bitmap: bytes | None
 
 
 def applies(claim: UniqueKey) -> bool:
@@ -29,28 +34,30 @@ def key_hash(claim: UniqueKey) -> exp.Expr:
     return sql.call("hash", *(part.sql for part in claim.key))
 
 
-def suspects(claim: UniqueKey, engine: Engine) -> Relation | None:
-    """Return rows that include every row whose key repeats, or None if no key repeats."""
-    import numpy as np
-
+def shared_hashes(claim: UniqueKey, engine: Runner) -> pa.Array | None:
+    """Return each hash that several rows have, or None if the rows are more than their size said."""
     rows, filled = claim.rows, 0
     hashes = np.empty(rows.size, np.uint64)
     for batch in engine.stream(rows.select(key_hash(claim), where=keys.complete(claim.key))):
-        if filled + len(batch) > len(hashes):  # the size was only an estimate
-            return rows
+        if filled + len(batch) > len(hashes):
+            return None
         hashes[filled : filled + len(batch)] = batch.column(0).to_numpy()
-        if not filled and len(_repeating(hashes[: len(batch)])) > MAX_REPEATING * len(batch):
-            return rows
         filled += len(batch)
-    shared = pa.table({"hash": _repeating(hashes[:filled])})
-    if len(shared) > MAX_REPEATING * filled:
-        return rows
-    repeating = Relation("hashes", leaf(Frame(sql.table("repeating_hashes"), shared)), shared.schema)
-    among = keys.found_in([Column("hash", pa.uint64(), key_hash(claim))], repeating, repeating.columns(["hash"]))
-    return rows.filter(among) if len(shared) else None
-
-
-def _repeating(hashes: "NDArray[uint64]") -> "NDArray[uint64]":
+    hashes = hashes[:filled]
     hashes.sort()
-    found: NDArray[uint64] = hashes[1:][hashes[1:] == hashes[:-1]]
-    return found
+    again = hashes[1:][hashes[1:] == hashes[:-1]]
+    return pa.array(np.append(again[:1], again[1:][again[1:] != again[:-1]]))
+
+
+def repeats(claim: UniqueKey, shared: pa.Array, numbered: Numbered | None, engine: Runner) -> Repeats | None:
+    """Return the rows that have these hashes, or None if two different keys among them have one hash."""
+    table = leaf(Frame(sql.table("repeating_hashes"), pa.table({"hash": shared})))
+    # As EXISTS, DuckDB would first find the distinct keys of all rows.
+    lookup = exp.In(this=key_hash(claim), query=exp.Subquery(this=sql.select(sql.column("hash"), source=table)))
+    parts = [part.sql for part in claim.key]
+    distinct = exp.Count(this=exp.Distinct(expressions=[sql.call("row", *parts) if parts[1:] else parts[0].copy()]))
+    rows, bitmap = (numbered.rows, numbered.bitmap()) if numbered else (claim.rows, exp.Null())
+    found = engine.run(rows.select(sql.count(), distinct, bitmap, where=sql.all_of(keys.complete(claim.key), lookup)))
+    count, different, marked = (column[0].as_py() for column in found.columns)
+    # With as many keys as hashes, the rows that share a hash share their key.
+    return Repeats(count, lookup, marked) if different == len(shared) else None

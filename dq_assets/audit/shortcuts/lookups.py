@@ -7,33 +7,37 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
+from dq_assets.audit.marks.numbering import Numbered
 from dq_assets.audit.shortcuts import bitmaps, hashes, packed_keys
-from dq_assets.engines.base import Engine
+from dq_assets.engines.base import Runner
 from dq_assets.model import sql
 from dq_assets.model.columns.types import is_text
 from dq_assets.model.queries import keys
-from dq_assets.model.queries.measure import SAMPLE_ROWS, Aggregate, ContainedKey, Count, Measure, UniqueKey
+from dq_assets.model.queries.measure import Aggregate, ContainedKey, Count, Measure, UniqueKey
 from dq_assets.model.queries.relation import Column, ParquetFiles, Relation, attachment, has_exact_bounds, inputs
 
 MANY_FILES, SMALL_FILE_ROWS, GATHERED_COLUMNS = 100, 2_000, 40
 Measurer = Callable[[list[Aggregate]], dict[Any, Any]]
+Numberer = Callable[[Relation], Numbered | None]
 
 
 @dataclass(frozen=True)
 class Shortcut:
     how: str
     lookup: exp.Expr
-    # Where the rows that share a key have been counted, their number. `lookup` then finds only enough for a sample.
+    # Where the rows that share a key have been counted, their number. No scan then needs `lookup` to count.
     repeating_rows: int = 0
+    # The positions of those rows, if they are known.
+    bitmap: bytes | None = None
 
 
-def shortcut(claim: UniqueKey | ContainedKey, engine: Engine, measure: Measurer) -> Shortcut | None:
+def shortcut(claim: UniqueKey | ContainedKey, engine: Runner, measure: Measurer, numbered: Numberer) -> Shortcut | None:
     """Return a cheaper lookup for the claim on DuckDB, or None if there is none."""
     near = _narrowed(claim, measure)
     if bitmaps.proves_on_duckdb(near, engine):
         return _proven(claim)
     if isinstance(claim, UniqueKey) and hashes.applies(claim):
-        return _by_hashes(claim, engine)
+        return _by_hashes(claim, engine, numbered)
     return _in_fewer_files(claim, near)
 
 
@@ -80,20 +84,13 @@ def _by_groups(claim: UniqueKey, run: Callable[[exp.Expr], pa.Table]) -> Shortcu
     return Shortcut("repeats counted by one group-by", claim.lookup() if repeating else exp.false(), repeating)
 
 
-def _by_hashes(claim: UniqueKey, engine: Engine) -> Shortcut:
-    suspects = hashes.suspects(claim, engine)
-    if suspects is None:
+def _by_hashes(claim: UniqueKey, engine: Runner, numbered: Numberer) -> Shortcut:
+    shared = hashes.shared_hashes(claim, engine)
+    if shared is not None and not len(shared):
         return Shortcut("keys settled by their hashes", exp.false())
-    sizes = _group_sizes(claim, suspects)
-    # Aggregates, since a window with a limit would run on one thread.
-    key = sql.call("struct_pack", *map(sql.column, sizes.named_selects[:-1]))
-    one_level = exp.PropertyEQ(this=exp.to_identifier("max_depth"), expression=sql.literal(2))
-    first = sql.call("unnest", sql.call("min", key, sql.literal(SAMPLE_ROWS)), one_level)
-    total = sql.named(exp.Sum(this=sql.column("_rows")), "_rows")
-    repeats = engine.materialize("repeats", sql.select(first, total, source=sql.subquery(sizes, "repeats")))
-    counted = engine.run(repeats.select(sql.column("_rows"))).column(0).to_pylist()
-    lookup = keys.found_in(claim.key, repeats, repeats.columns(repeats.schema.names[:-1]))
-    return Shortcut("keys compared where their hashes repeat", lookup, int(max(counted, default=0)))
+    if shared is None or (found := hashes.repeats(claim, shared, numbered(claim.rows), engine)) is None:
+        return _by_groups(claim, engine.run)
+    return Shortcut("keys compared where their hashes repeat", found.lookup, found.rows, found.bitmap)
 
 
 def _narrowed(claim: UniqueKey | ContainedKey, measure: Measurer) -> UniqueKey | ContainedKey:

@@ -1,6 +1,6 @@
 """The measures that checks ask for. The planner decides how each is obtained."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import Any
@@ -68,6 +68,8 @@ class Count:
     predicate: exp.Expr = field(default_factory=exp.true)
     # What the lookup in the predicate is about, so that the planner can put a cheaper one in its place.
     claim: UniqueKey | ContainedKey | None = field(default=None, compare=False)
+    # Of a rule's failing rows: the sample that follows if there are any.
+    sample: "Callable[[], Rows] | None" = field(default=None, compare=False)
 
     @property
     def value(self) -> exp.Expr:

@@ -16,6 +16,7 @@ from dq_assets.model.errors import DataError, suggestion
 from dq_assets.model.queries.nested import as_entries, cast_by_name, from_entries, has_map
 
 FILE_COLUMN = "_dq_file"
+POSITION_COLUMN = "_dq_position"
 # Marks an EXCEPT ALL or INTERSECT ALL of rows with nested values, and gives the names of their columns.
 NESTED_ROWS = "nested_rows"
 _numbers = count(1)
@@ -113,6 +114,15 @@ class Input(Attachment):
         return as_written(self.origin)
 
 
+@dataclass(frozen=True)
+class Numbering:
+    """Asks DuckDB for POSITION_COLUMN, which counts each file's rows from that file's start."""
+
+    starts: Sequence[int]
+    # The positions of the only rows to read, in order, or None for all.
+    only: Sequence[int] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class ParquetFiles(Input):
     paths: Sequence[str]
@@ -125,6 +135,7 @@ class ParquetFiles(Input):
     rows: int = 0
     # Gives the same rows in another way, if the footers show that DuckDB would misread the files.
     substitute: Callable[[], "Stream | None"] | None = None
+    numbering: Numbering | None = None
 
 
 @dataclass(frozen=True, eq=False)
