@@ -23,6 +23,7 @@ from dq_assets.model.records.batch import Origin, Outcome
 from dq_assets.model.scope import placeholder_value
 from dq_assets.model.table import TableSpec
 from dq_assets.polling.passes import watch_table
+from dq_assets.polling.poll import scheduled_catalog
 from dq_assets.project.backoff import backing_off
 from dq_assets.project.session import Session, open_existing, open_session
 from dq_assets.project.workspace import Workspace
@@ -45,8 +46,10 @@ class Inputs:
         """Pin the audited version of each declared input, or raise BlockedError if a hold stops the build."""
         workspace, table = self.session.workspace, self.session.table
         for dependency in table.depends_on:
-            if not _has_audited_version(workspace, dependency.table) or _has_untried_rules(workspace, dependency.table):
-                watch_table(workspace, dependency.table, self.session.now)
+            name = dependency.table
+            may_be_stale = scheduled_catalog(workspace, workspace.source_name(name)) is not None
+            if may_be_stale or not _has_audited_version(workspace, name) or _has_untried_rules(workspace, name):
+                watch_table(workspace, name, self.session.now)
         # One transaction, so that no version is pinned whose hold was not seen.
         with workspace.store.read() as records:
             stops = Stops(workspace.rulebook, records.holds.open()).of_build(table.name, self.partition)

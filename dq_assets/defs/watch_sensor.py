@@ -15,6 +15,7 @@ from dq_assets.model.errors import DqError
 from dq_assets.model.names import TableName
 from dq_assets.polling.passes import watch
 from dq_assets.polling.poll import poll
+from dq_assets.polling.turns import TICK_SECONDS
 from dq_assets.project.workspace import Workspace
 
 JOB = "dq_watch"
@@ -53,7 +54,7 @@ def watch_definitions(workspace: Workspace, domains: Collection[str] | None) -> 
     @dg.sensor(
         name="dq_commits",
         job=job,
-        minimum_interval_seconds=15,
+        minimum_interval_seconds=TICK_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
         description="Audits tables that are new, have new commits, or whose freshness is due.",
     )
@@ -69,6 +70,8 @@ def watch_definitions(workspace: Workspace, domains: Collection[str] | None) -> 
         faults = [f"{source} could not be asked: {cause}" for source, cause in found.faults.items()]
         for fault in faults:
             context.log.error(fault)
+        for source, shortfall in found.shortfalls.items():
+            context.log.warning(f"source {source}: {shortfall}")
         under_way = {TableName(name) for run in runs for name in _tables_of(run)}
         due = [one.name for one in found.due if TableName(one.name) not in under_way]
         requests = [

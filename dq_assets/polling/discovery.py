@@ -33,6 +33,7 @@ from dq_assets.rules.patterns.selection import any_match, is_pattern
 from dq_assets.rules.remembered.descriptions import describing_files
 from dq_assets.rules.settings.project import Settings
 from dq_assets.tables.base import Source, open_for_reading
+from dq_assets.tables.polled import LogSource
 from dq_assets.tables.sql.warehouse import WarehouseSource
 
 PATIENCE_MINUTES = 5
@@ -55,8 +56,13 @@ def list_tables(workspace: Workspace, source: str) -> list[str]:
 
 
 def list_tables_of(opened: Source, source: str, settings: Settings) -> list[str]:
+    return selected_names(opened.table_names(), source, settings)
+
+
+def selected_names(own_names: Sequence[str], source: str, settings: Settings) -> list[str]:
+    """Return the canonical names of those of a source's tables that its include and exclude patterns select."""
     names = []
-    for own_name in opened.table_names():
+    for own_name in own_names:
         if SCRATCH_NAMESPACE in own_name.split("."):
             continue
         with suppress(ValueError):  # no rule could name it either
@@ -207,16 +213,23 @@ def _require_lost_rules(workspace: Workspace, table: TableSpec) -> None:
         )
 
 
+def _list_for_poll(workspace: Workspace, name: str) -> list[str]:
+    """List a source's tables. Some may have been dropped since the last poll, which their change tokens will show."""
+    if isinstance(source := workspace.source(name), LogSource):
+        return selected_names(source.probable_table_names(), name, workspace.settings)
+    return list_tables(workspace, name)
+
+
 def list_tables_by(workspace: Workspace, name: str, deadline: float | None) -> list[str] | None:
     """List a source's tables by a deadline of `time.monotonic`, or return None if it has not answered by then.
 
     A listing that takes longer goes on in a thread, and a later call takes its answer.
     """
     if deadline is None:
-        return list_tables(workspace, name)
+        return _list_for_poll(workspace, name)
     source = workspace.source(name)
     if source not in _under_way:
-        _under_way[source] = BackgroundCall(lambda: list_tables(workspace, name)), time.monotonic()
+        _under_way[source] = BackgroundCall(lambda: _list_for_poll(workspace, name)), time.monotonic()
     call, began = _under_way.pop(source)
     if call.ends_within(deadline - time.monotonic()):
         return call.result()

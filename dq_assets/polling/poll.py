@@ -19,6 +19,7 @@ from dq_assets.project.backoff import backoff_of, note_answer, note_refusal, wai
 from dq_assets.project.workspace import Workspace
 from dq_assets.store.states import TableState
 from dq_assets.tables.base import Source
+from dq_assets.tables.polled import CatalogSource, LogSource
 from dq_assets.tables.sql.warehouse import WarehouseSource
 
 # A table whose audit ended its process is not taken up again at once, in case it was the cause.
@@ -42,6 +43,8 @@ class PollResult:
     busy: dict[str, str] = field(default_factory=dict)
     # Sources that are still listing their tables.
     unanswered: list[str] = field(default_factory=list)
+    # Sources with too many tables for their commits to be seen in the promised times, with the figures.
+    shortfalls: dict[str, str] = field(default_factory=dict)
     # Each source's first table that there was no time for, as JSON; the next poll starts there.
     resume_at: str = ""
 
@@ -59,13 +62,32 @@ def poll(
 ) -> PollResult:
     """Return the tables that are due: the most important first, and last those whose audit a crash cut short.
 
-    `deadline` is a time of `time.monotonic`. A later poll can go on from the result's `resume_at`. `for_reader`
+    `deadline` is a time of `time.monotonic`, and marks the sensor's poll, which may leave tables for a later one.
+    That can go on from the result's `resume_at`. Any other poll looks at the present of every table. `for_reader`
     says that the tables are about to be read, for which a warehouse looks harder.
     """
     rulebook, settings, found = workspace.rulebook, workspace.settings, PollResult()
     with workspace.store.read() as records:
         states, faulted = records.states.all(), records.findings.tables()
         erring = records.findings.tables(Status.ERROR) if retry_at_once else set()
+
+    def is_ours(name: str) -> bool:
+        return _is_ours(rulebook.tables.get(TableName(name)), domains)
+
+    def is_due(name: str, change_token: str) -> bool:
+        key = TableName(name)
+        table, state = rulebook.tables.get(key), states.get(key) or TableState(name)
+        # A table that does not exist can be owed a review, if its first publish was cut short.
+        is_owed = change_token or state.owes_review or is_expected(table, state)
+        if (rulebook.problems and rulebook.problems_of(name)) or not is_owed:
+            return False
+        if state.unfinished_since and now < state.unfinished_since + AFTER_CRASH and not retry_at_once:
+            return False
+        retries = retry_at_once and (state.owes_review or key in erring)
+        if table is None or retries or (state.due_at is not None and state.due_at < now):
+            return True
+        return state.change_token != token_with_rules(DueTable(name, change_token), table, states, key in faulted)
+
     by_source: dict[str, dict[str, str]] = {source: {} for source in settings.source_names}
     for name in [table.name for table in rulebook] if only is None else map(settings.canonical, only):
         by_source[workspace.source_name(name)][TableName(name)] = name
@@ -79,16 +101,25 @@ def poll(
             found.busy[source] = reason
             continue
         try:
-            there = (
-                [] if only is not None else list_tables_by(workspace, source, until and (time.monotonic() + until) / 2)
-            )
-            if there is None:
-                found.unanswered.append(source)
-                continue
-            names = {TableName(name): name for name in there} | known
-            wanted = [names[key] for key in sorted(names, key=lambda key: (key < resume.get(source, ""), key))]
-            wanted = [name for name in wanted if _is_ours(rulebook.tables.get(TableName(name)), domains)]
-            change_tokens = _change_tokens(workspace.source(source), wanted, until, for_reader) if wanted else {}
+            if until and only is None and (catalog := scheduled_catalog(workspace, source)):
+                from dq_assets.polling.schedule import ScheduledPoll  # loads PyIceberg, which other sources do without
+
+                scheduled = ScheduledPoll(workspace, source, catalog, domains, now)
+                change_tokens = scheduled.change_tokens(known, states, is_ours, is_due, faulted, until)
+                wanted = list(change_tokens)
+                found.shortfalls |= {source: scheduled.shortfall} if scheduled.shortfall else {}
+            else:
+                halfway = until and (time.monotonic() + until) / 2
+                there = [] if only is not None else list_tables_by(workspace, source, halfway)
+                if there is None:
+                    found.unanswered.append(source)
+                    continue
+                names = {TableName(name): name for name in there} | known
+                wanted = [names[key] for key in sorted(names, key=lambda key: (key < resume.get(source, ""), key))]
+                wanted = list(filter(is_ours, wanted))
+                change_tokens = (
+                    _change_tokens(workspace.source(source), wanted, states, now, until, for_reader) if wanted else {}
+                )
         except StoreError:
             raise
         except SourceThrottledError as error:
@@ -101,23 +132,7 @@ def poll(
         if left := [TableName(name) for name in wanted if name not in change_tokens]:
             starts[source] = left[0]
         due_before = len(found.due)
-        for name, change_token in change_tokens.items():
-            table, state = rulebook.tables.get(TableName(name)), states.get(TableName(name)) or TableState(name)
-            # A table that does not exist can be owed a review, if its first publish was cut short.
-            is_owed = change_token or state.owes_review or is_expected(table, state)
-            if (rulebook.problems and rulebook.problems_of(name)) or not is_owed:
-                continue
-            if state.unfinished_since and now < state.unfinished_since + AFTER_CRASH and not retry_at_once:
-                continue
-            due = DueTable(name, change_token)
-            retries = retry_at_once and (state.owes_review or TableName(name) in erring)
-            timed = retries or (state.due_at is not None and state.due_at < now)
-            if (
-                table is None
-                or timed
-                or state.change_token != token_with_rules(due, table, states, TableName(name) in faulted)
-            ):
-                found.due.append(due)
+        found.due += [DueTable(name, token) for name, token in change_tokens.items() if is_due(name, token)]
         note_answer(workspace, source, backoff, polled=only is None, caught_up=len(found.due) == due_before)
     starts |= {source: resume[source] for source in (*found.unanswered, *found.busy) if source in resume}
     found.resume_at = json.dumps(starts) if starts else ""
@@ -127,7 +142,24 @@ def poll(
     return found
 
 
-def _change_tokens(source: Source, tables: list[str], deadline: float | None, for_reader: bool) -> dict[str, str]:
+def scheduled_catalog(workspace: Workspace, name: str) -> CatalogSource | None:
+    """Return the source if the sensor asks about its tables in turns, so that its knowledge may be minutes old."""
+    source = workspace.source(name)
+    return source if isinstance(source, CatalogSource) and not source.answers_for_all() else None
+
+
+def _change_tokens(
+    source: Source,
+    tables: list[str],
+    states: Mapping[str, TableState],
+    now: datetime,
+    deadline: float | None,
+    for_reader: bool,
+) -> dict[str, str]:
+    if deadline and isinstance(source, LogSource):
+        saved = ((name, state.change_token) for name in tables if (state := states.get(TableName(name))))
+        audited = {name: token.partition(" ")[2] for name, token in saved if token}
+        return source.probable_tokens(tables, audited, now, deadline)
     if isinstance(source, WarehouseSource):
         return source.change_tokens(tables, deadline, for_reader=for_reader)
     return source.change_tokens(tables, deadline)

@@ -1,6 +1,6 @@
 """Keeps what sources remember from one run to the next, as text under keys of their own choosing."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 import sqlalchemy as sa
@@ -28,15 +28,21 @@ class SourceValues(Queries):
     def put(self, source: str, key: str, value: str) -> None:
         self._upsert(source_values, source=source, key=key, value=value)
 
+    def put_all(self, source: str, values: Mapping[str, str]) -> None:
+        insert = self._insert(source_values)
+        upsert = insert.on_conflict_do_update(index_elements=["source", "key"], set_={"value": insert.excluded.value})
+        self._connection.execute(upsert, [{"source": source, "key": key, "value": values[key]} for key in values])
+
     def unread(self, source: str) -> dict[str, str]:
         """Return, by folded table name, why the source has yet to read some of a table's rows."""
-        return self._by_table(source, UNREAD_KEY)
+        return self.under(source, UNREAD_KEY)
 
     def compared(self, source: str) -> dict[str, datetime]:
         """Return, for each table whose last scan read only its recent rows, when the older ones were compared."""
-        return {table: datetime.fromisoformat(at) for table, at in self._by_table(source, COMPARED_KEY).items()}
+        return {table: datetime.fromisoformat(at) for table, at in self.under(source, COMPARED_KEY).items()}
 
-    def _by_table(self, source: str, prefix: str) -> dict[str, str]:
+    def under(self, source: str, prefix: str) -> dict[str, str]:
+        """Return the values whose keys start with `prefix`, by the rest of their keys."""
         is_wanted = source_values.c.key.startswith(prefix)
         rows = self._connection.execute(sa.select(source_values).where(source_values.c.source == source, is_wanted))
         return {row.key.removeprefix(prefix): row.value for row in rows}

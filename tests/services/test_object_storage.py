@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
 
@@ -18,6 +19,7 @@ from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
 
 import dq_assets
+from dq_assets.polling.poll import poll
 from tests.support.frames import DAY1, DAY2, PAYMENTS, payments, seen, values
 from tests.support.lake import compact, create
 from tests.support.leftovers import killed_at, later
@@ -157,6 +159,24 @@ def test_watching_delta_fetches_only_the_files_that_changed(start, server, bucke
     DeltaTable(url, storage_options=options).update({"amount": "1"}, predicate="id = 4")
     assert (judged(project), project.status(T)) == ([(0, 1)], "healthy")
     assert values(project.sql(f"SELECT DISTINCT currency FROM {T}"), "currency") == ["EUR", "a b/%"]
+
+
+def test_an_idle_delta_table_takes_one_request(start, server, bucket):
+    url, options = f"s3://{bucket}/lake/finance/payments", delta_options(server)
+    write_deltalake(url, payments(DAY1, [1]), storage_options=options)
+    project, now = start(delta, RULES), datetime.now(UTC)
+    project.watch()
+
+    def polled():
+        earlier = len(server.log.read_text().splitlines())
+        found = poll(project.workspace, now, deadline=time.monotonic() + 60)
+        return len(found.due), [line for line in server.log.read_text().splitlines()[earlier:] if "payments" in line]
+
+    polled()
+    due, (request,) = polled()
+    assert due == 0 and "HEAD" in request and "00001.json" in request
+    write_deltalake(url, payments(DAY2, [2]), mode="append", storage_options=options)
+    assert polled()[0] == 1
 
 
 @pytest.mark.parametrize("source", [iceberg, delta])

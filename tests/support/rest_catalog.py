@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Event, Thread
 from types import SimpleNamespace
 from urllib.parse import urlsplit
+from zlib import crc32
 
 from pyarrow.fs import AwsStandardS3RetryStrategy
 from pyiceberg.catalog.rest import CreateTableRequest, TableResponse
@@ -22,6 +23,7 @@ class Server(ThreadingHTTPServer):
         self.catalog.create_namespace("finance")
         self.closing = Event()
         self.stages, self.headers = True, {}
+        self.gives_etags, self.statuses = False, []
         # Given the method, the path, and a function that does the work. Returns a status and a body, or None to hang.
         self.handle = lambda method, path, work: work()
 
@@ -81,8 +83,14 @@ class Handler(BaseHTTPRequestHandler):
             return
         status, content = answer
         text = (json.dumps(content) if isinstance(content, dict) else content.model_dump_json()).encode()
+        etag = f'"{crc32(text)}"' if self.server.gives_etags and status == 200 else None
+        if etag and etag == self.headers.get("If-None-Match"):
+            status, text = 304, b""
+        self.server.statuses.append(status)
         with suppress(OSError):
             self.send_response(status)
+            if etag:
+                self.send_header("ETag", etag)
             self.send_header("Content-Length", str(len(text)))
             for name, value in self.server.headers.items():
                 self.send_header(name, value)

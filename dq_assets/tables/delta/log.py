@@ -82,10 +82,12 @@ class Log:
 
     def change_token(self) -> str:
         """Return the newest commit's number, time and size. A table that is made again counts from 0 again."""
-        if not (versions := self.versions()):
-            return ""
-        newest = self._storage.info(self._location(versions[-1]))
-        return f"{versions[-1]}:{newest.mtime_ns}:{newest.size}"
+        newest = self._storage.last_file(self._folder, _COMMIT)
+        return f"{int(newest.base_name[:20])}:{newest.mtime_ns}:{newest.size}" if newest else ""
+
+    def ends_at(self, change_token: str) -> bool:
+        """Return whether the commit after this token's is absent, as it also is if it was dropped or cleaned up."""
+        return self._storage.is_absent(self._location(int(change_token.partition(":")[0]) + 1))
 
     def commits(self, versions: Sequence[int]) -> list[LogCommit]:
         unread = [version for version in versions if version not in self._commits]

@@ -1,9 +1,11 @@
 """Serves a folder of Delta tables as a source. Quarantined rows go to an Iceberg catalog, never into the folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import unquote
+from zlib import crc32
 
 from deltalake.exceptions import DeltaError
 
@@ -15,6 +17,7 @@ from dq_assets.tables.delta.log import LOG_FOLDER, Log
 from dq_assets.tables.delta.storage import Storage
 from dq_assets.tables.delta.version import DeltaVersion
 from dq_assets.tables.iceberg.catalog.listing import tokens_by_loading
+from dq_assets.tables.polled import ROUND
 from dq_assets.tables.quarantine_lake import QUARANTINE_OPTION, QuarantineLake
 from dq_assets.tables.registry import SourceRequest
 
@@ -37,6 +40,9 @@ class DeltaSource:
         self._request, self._subject = request, f'source "{request.name}"'
         self._quarantine = QuarantineLake(request, self.type_)
         self._storage = Storage(options)
+        # Each table's location and change token when its log was last listed, and the sensor's round at the time.
+        self._listed: dict[str, tuple[str, str]] = {}
+        self._rounds: dict[str, int] = {}
 
     def require_folder(self) -> None:
         """Raise DataError unless the path is a folder of tables, or they would all seem to have vanished."""
@@ -48,18 +54,24 @@ class DeltaSource:
                 raise DataError(f"{self._subject}: {shown} is itself a Delta table; give the folder above it as path")
 
     def table_names(self) -> list[str]:
+        return self._table_names(())
+
+    def probable_table_names(self) -> list[str]:
+        return self._table_names({location for location, _ in list(self._listed.values())})
+
+    def _table_names(self, known: Container[str]) -> list[str]:
         self.require_folder()
         with self._storage.errors(self._subject):
-            return list(self._tables_in(self._root, ()))
+            return list(self._tables_in(self._root, (), known))
 
-    def _tables_in(self, location: str, parts: tuple[str, ...]) -> Iterator[str]:
-        if parts and Log(self._storage, location).versions():
+    def _tables_in(self, location: str, parts: tuple[str, ...], known: Container[str]) -> Iterator[str]:
+        if parts and (location in known or Log(self._storage, location).versions()):
             yield ".".join(parts)
             return
         for folder in self._storage.folders(location) if len(parts) < MAX_DEPTH else ():
             name = _name_of(folder)
             if name and not name.startswith("_") and "." not in name and "=" not in name:
-                yield from self._tables_in(f"{location}/{folder}", (*parts, name))
+                yield from self._tables_in(f"{location}/{folder}", (*parts, name), known)
 
     def _find(self, table: str) -> tuple[str, str] | None:
         """Return the table's location and change token, or None. Names match without regard to case."""
@@ -79,7 +91,23 @@ class DeltaSource:
         self.require_folder()
         return tokens_by_loading(tables, self._change_token, deadline)
 
+    def probable_tokens(
+        self, tables: Sequence[str], audited: Mapping[str, str], now: datetime, deadline: float
+    ) -> dict[str, str]:
+        def change_token(table: str) -> str:
+            # Each table's rounds begin at a time of its own, so that the listings are spread out.
+            round_ = (int(now.timestamp()) + crc32(table.encode())) // ROUND.seconds
+            location, listed = self._listed.get(table, ("", ""))
+            is_recent = self._rounds.get(table) == round_
+            if is_recent and listed and listed == audited.get(table) and Log(self._storage, location).ends_at(listed):
+                return listed
+            self._rounds[table] = round_
+            return self._change_token(table)
+
+        return tokens_by_loading(tables, change_token, deadline)
+
     def _change_token(self, table: str) -> str:
+        self._listed.pop(table, None)
         if is_quarantine(table):
             return self._quarantine.change_token(table)
         try:
@@ -87,6 +115,8 @@ class DeltaSource:
                 found = self._find(table)
         except DataError:
             return "unreadable"  # its audit will say why
+        if found:
+            self._listed[table] = found
         return found[1] if found else ""
 
     def open(self, table: str, version: str | None = None) -> TableVersion | None:

@@ -54,6 +54,22 @@ class Storage:
             return os.listdir(path) if Path(path).is_dir() else []  # noqa: PTH208
         return [entry.base_name for entry in self._entries(location)]
 
+    def last_file(self, location: str, pattern: re.Pattern[str]) -> FileInfo | None:
+        """Return the folder's matching file whose name sorts last, from one listing, or None if it has none."""
+        if local_path(location):
+            last = max(filter(pattern.fullmatch, self.names(location)), default=None)
+            return self.info(f"{location}/{last}") if last else None
+        matching = (entry for entry in self._entries(location) if pattern.fullmatch(entry.base_name))
+        return max(matching, key=lambda entry: entry.base_name, default=None)
+
+    def is_absent(self, location: str) -> bool:
+        """Return whether a file is known not to be there. It takes one request, where `exists` takes two."""
+        try:
+            self.open(location).close()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
     def info(self, location: str) -> FileInfo:
         system, path = self._split(location)
         return system.get_file_info([path])[0]

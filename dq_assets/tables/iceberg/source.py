@@ -10,6 +10,7 @@ from copy import copy
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from typing import ClassVar
 
 from pyiceberg.catalog import Catalog
@@ -30,6 +31,7 @@ from dq_assets.model.queries.relation import Relation
 from dq_assets.model.records.held_files import HELD_SUFFIX, is_in_old_folder
 from dq_assets.tables.base import Source, SourceWithSideLake, TableVersion, Write, is_quarantine, name_in_source
 from dq_assets.tables.iceberg.catalog import listing
+from dq_assets.tables.iceberg.catalog.conditional import unless_unchanged
 from dq_assets.tables.iceberg.catalog.creation import ANY_SCHEMA, is_placeholder, stage
 from dq_assets.tables.iceberg.catalog.loading import open_catalog
 from dq_assets.tables.iceberg.errors import lake_errors
@@ -40,10 +42,12 @@ from dq_assets.tables.iceberg.version import IcebergVersion
 from dq_assets.tables.iceberg.write import commit
 from dq_assets.tables.iceberg.write.folder import Folder, file_name
 from dq_assets.tables.iceberg.write.held import HeldTable, read_parquet
+from dq_assets.tables.polled import Observation
 from dq_assets.tables.registry import SourceRequest
 
 log = logging.getLogger("dq_assets")
 RECENT_TABLES = 8
+UNREADABLE = "unreadable"
 
 
 class IcebergSource:
@@ -62,13 +66,21 @@ class IcebergSource:
         self._wanted = wanted or listing.NamespaceFilter()
         # The namespaces that the last listing was refused.
         self.forbidden: list[str] = []
+        self.requests, self._counting = 0, Lock()
         self._recent: dict[str, Table] = {}
         self._manifests = Manifests()
 
     @cached_property
     def catalog(self) -> Catalog:
         with lake_errors(f"source {self._name}"):
-            return open_catalog(self._name, self._properties, self._wait)
+            return open_catalog(self._name, self._properties, self._wait, self._count_request)
+
+    def _count_request(self) -> None:
+        with self._counting:
+            self.requests += 1
+
+    def answers_for_all(self) -> bool:
+        return isinstance(self.catalog, SqlCatalog)
 
     def _identifier(self, table: str) -> tuple[str, ...]:
         parts = name_in_source(table, self._name).split(".")
@@ -114,10 +126,20 @@ class IcebergSource:
     def table_names(self) -> list[str]:
         with lake_errors(f"source {self._name}"):
             found = listing.list_tables(self.catalog, self._wanted)
+        names, self.forbidden = self._names_in(found), found.forbidden
+        return names
+
+    def list_namespace(self, namespace: tuple[str, ...]) -> tuple[list[tuple[str, ...]], list[str]]:
+        with lake_errors(f"source {self._name}"):
+            found = listing.list_namespace(self.catalog, self._wanted, namespace)
+        names, self.forbidden = self._names_in(found), sorted({*self.forbidden, *found.forbidden})
+        return list(found.namespaces), names
+
+    def _names_in(self, found: listing.CatalogListing) -> list[str]:
+        """Return a listing's tables by their names in the source, and log each namespace that is newly forbidden."""
         for namespace in sorted(set(found.forbidden) - set(self.forbidden)):
             log.warning("source %s may not list %s, so no new table is found there", self._name, namespace)
-        names, self.forbidden = found.tables, found.forbidden
-        return [name.removeprefix("default.") for name in names if not TableName(name).endswith(HELD_SUFFIX)]
+        return [name.removeprefix("default.") for name in found.tables if not TableName(name).endswith(HELD_SUFFIX)]
 
     def change_tokens(self, tables: Sequence[str], deadline: float | None = None) -> dict[str, str]:
         if isinstance(self.catalog, SqlCatalog) and len(tables) > 1:
@@ -128,11 +150,18 @@ class IcebergSource:
             return {table: known.get(name) or known.get(TableName(name), "") for table, name in names.items()}
         return listing.tokens_by_loading(tables, self._change_token, deadline)
 
+    def observe(self, table: str, last: Observation | None) -> Observation:
+        with unless_unchanged(last.etag if last else None) as condition:
+            change_token = self._change_token(table)
+        if last and condition.is_unchanged:
+            return last
+        return Observation(change_token, None if change_token == UNREADABLE else condition.received)
+
     def _change_token(self, table: str) -> str:
         try:
             loaded = self._load_committed(table)
         except DataError:
-            return "unreadable"  # its audit will say why
+            return UNREADABLE  # its audit will say why
         return loaded.metadata_location if loaded else ""
 
     def open(self, table: str, version: str | None = None) -> IcebergVersion | None:

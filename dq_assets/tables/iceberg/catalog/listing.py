@@ -53,6 +53,8 @@ class CatalogListing:
     tables: list[str]
     # The namespaces whose tables the catalog refused to list.
     forbidden: list[str]
+    # The namespaces that have yet to be listed.
+    namespaces: Sequence[Identifier] = ()
 
 
 def pointers(catalog: SqlCatalog, only: Sequence[str] | None = None) -> dict[str, str]:
@@ -72,9 +74,21 @@ def pointers(catalog: SqlCatalog, only: Sequence[str] | None = None) -> dict[str
 def list_tables(catalog: Catalog, wanted: NamespaceFilter) -> CatalogListing:
     if isinstance(catalog, SqlCatalog):
         return CatalogListing(list(pointers(catalog)), [])
+    tables, forbidden = list[str](), list[str]()
+    level: list[Identifier] = [()]
+    while level:
+        found = [one for one in ask_each(partial(list_namespace, catalog, wanted), level) if one]
+        tables += [name for one in found for name in one.tables]
+        forbidden += [name for one in found for name in one.forbidden]
+        level = [inner for one in found for inner in one.namespaces]
+    return CatalogListing(tables, sorted(forbidden))
+
+
+def list_namespace(catalog: Catalog, wanted: NamespaceFilter, namespace: Identifier) -> CatalogListing:
+    """Return the tables and the wanted namespaces that are directly in a namespace."""
     forbidden: set[str] = set()
 
-    def inside(ask: Callable[[Identifier], list[Identifier]], namespace: Identifier) -> list[Identifier]:
+    def inside(ask: Callable[[Identifier], list[Identifier]]) -> list[Identifier]:
         try:
             return ask(namespace)
         except (ForbiddenError, NoSuchNamespaceError) as error:  # a namespace may have been dropped a moment ago
@@ -84,19 +98,12 @@ def list_tables(catalog: Catalog, wanted: NamespaceFilter) -> CatalogListing:
                 forbidden.add(".".join(namespace))
             return []
 
-    def children(namespace: Identifier) -> list[Identifier]:
-        with suppress(NotImplementedError):
-            found = inside(catalog.list_namespaces, namespace)
-            return [inner for inner in found if len(inner) > len(namespace) and wanted.wants(inner, nested=True)]
-        return []
-
-    namespaces: list[Identifier] = []
-    level = children(())
-    while level:
-        namespaces += [namespace for namespace in level if wanted.wants(namespace, nested=False)]
-        level = [inner for found in _ask_each(children, level) for inner in found or ()]
-    tables = _ask_each(partial(inside, catalog.list_tables), namespaces)
-    return CatalogListing([".".join(name) for found in tables for name in found or ()], sorted(forbidden))
+    children: list[Identifier] = []
+    with suppress(NotImplementedError):
+        found = inside(catalog.list_namespaces)
+        children = [inner for inner in found if len(inner) > len(namespace) and wanted.wants(inner, nested=True)]
+    tables = inside(catalog.list_tables) if namespace and wanted.wants(namespace, nested=False) else []
+    return CatalogListing([".".join(name) for name in tables], list(forbidden), children)
 
 
 def tokens_by_loading(
@@ -107,10 +114,10 @@ def tokens_by_loading(
     def in_time(table: str) -> str | None:
         return change_token(table) if deadline is None or time.monotonic() < deadline else None
 
-    return {table: found for table, found in zip(tables, _ask_each(in_time, tables), strict=True) if found is not None}
+    return {table: found for table, found in zip(tables, ask_each(in_time, tables), strict=True) if found is not None}
 
 
-def _ask_each(ask: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer | None]:
+def ask_each(ask: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer | None]:
     """Ask in several threads. The first error is raised, and nothing more is asked of a source that may be busy."""
     failed = Event()
 
