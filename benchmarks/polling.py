@@ -27,7 +27,8 @@ from dq_assets.polling.poll import poll
 from tests.support.estates import Estate
 
 TABLES, TIER_1, NAMESPACES = 3_000, 300, 30
-TICKS_AN_HOUR = 240
+# Enough for one listing of the log.
+DELTA_TICKS = 60
 
 
 def catalog(folder: Path) -> None:
@@ -53,13 +54,13 @@ def delta(folder: Path, url: str, log: Path) -> None:
         return len(poll(project.workspace, now + timedelta(seconds=15 * tick), deadline=time.monotonic() + 60).due)
 
     earlier = len(log.read_text().splitlines())
-    assert not any(due(tick) for tick in range(TICKS_AN_HOUR))
+    assert not any(due(tick) for tick in range(DELTA_TICKS))
     requests = log.read_text().splitlines()[earlier:]
     own = sum("events" in line for line in requests)
-    print(f"An idle Delta table: {own / TICKS_AN_HOUR:.2f} requests a poll")
-    print(f"Its source's folder: {(len(requests) - own) / TICKS_AN_HOUR:.2f} requests a poll")
+    print(f"An idle Delta table: {own / DELTA_TICKS:.2f} requests a poll")
+    print(f"Its source's folder: {(len(requests) - own) / DELTA_TICKS:.2f} requests a poll")
     write_deltalake("s3://lake/tables/events", pa.table({"id": [2]}), mode="append", storage_options=options)
-    assert due(TICKS_AN_HOUR) == 1
+    assert due(DELTA_TICKS) == 1
 
 
 def main(folder: Path) -> None:

@@ -56,6 +56,7 @@ class ScheduledPoll:
         self._seconds = gap if 0 <= gap <= LONGEST_TICK_SECONDS else turns.TICK_SECONDS
         self._counted_from: float = source.requests - overrun
         self._allowed = 0.0
+        self._tier_1 = {table.name for table in workspace.rulebook if table.tier == 1}
         self._changes: dict[str, str] = {}
         # Why commits are seen later than promised, if they are.
         self.shortfall: str | None = None
@@ -89,7 +90,7 @@ class ScheduledPoll:
         every = self._with_new_tables(known)
         last = {name: self._tables.get(key, PolledTable()) for key, name in every.items() if is_ours(name)}
         waiting = sorted(last, key=lambda name: (last[name].asked_at, name))
-        first, others = ([name for name in waiting if self._is_tier_1(name) is wanted] for wanted in (True, False))
+        first, others = ([name for name in waiting if (name in self._tier_1) is wanted] for wanted in (True, False))
         likely = [
             name for name in first + others if not last[name].asked_at or seems_due(name, last[name].change_token)
         ]
@@ -103,16 +104,12 @@ class ScheduledPoll:
         self._save(seen, states, self._tables.keys() - every.keys())
         return {name: one.change_token for name, one in seen.items()}
 
-    def _is_tier_1(self, name: str) -> bool:
-        table = self._workspace.rulebook.tables.get(TableName(name))
-        return table is not None and table.tier == 1
-
     def _expects_commit(self, table: PolledTable) -> bool:
         is_likely = any(start <= self._now <= end for start, end in table.likely_times)
         return is_likely and self._now - table.asked_at >= turns.TIER_1_SECONDS
 
     def _demand(self, names: Sequence[str]) -> turns.Demand:
-        first = sum(map(self._is_tier_1, names))
+        first = len(self._tier_1.intersection(names))
         return turns.Demand(first, len(names) - first, len(self._tree()))
 
     def _tree(self) -> dict[Namespace, PolledNamespace]:

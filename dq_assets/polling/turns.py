@@ -14,7 +14,8 @@ REQUESTS_A_SECOND = 9.5
 TICK_SECONDS = 15
 # With ticks up to 20 s apart, a round of this length sees a commit within a minute.
 TIER_1_SECONDS = 40
-PROMISED_SECONDS = 60, 900
+# The longest rounds of tier 1 and of the others that keep the promises, with room for what a tick rounds off.
+PROMISED_SECONDS = 58, 870
 # A new table may have to wait for its namespace to be found, and then for its own turn.
 LISTING_SECONDS = 600
 # A namespace is asked for its tables, and for the namespaces in it.

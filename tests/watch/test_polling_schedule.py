@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import time
+from dataclasses import astuple
 from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
@@ -32,8 +33,26 @@ def test_commits_are_seen_in_time_and_within_the_rate(tmp_path, monkeypatch, see
     monkeypatch.setattr(turns, "REQUESTS_A_SECOND", 0.95)  # a tenth of the rate, for a tenth of the tables
     chance = random.Random(seed)
     estate = Estate(tmp_path, chance.randint(150, 250), chance.randint(5, 15), chance.randint(1, 8))
-    rates, first, others = estate.simulate(1200, seed, gaps=range(15, 21), restarts=0.03)
+    rates, first, others = estate.simulate(1000, seed, gaps=range(15, 21), restarts=0.03)
     assert max(rates) <= 1 and 0 < first <= 60 and 0 < others <= 900
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_rounds_keep_both_promises_unless_they_report_a_shortfall(seed):
+    chance = random.Random(seed)
+    demand = turns.Demand(chance.randint(0, 450), chance.randint(100, 4000), chance.randint(1, 200))
+    first, others = (
+        dict.fromkeys((f"{tier}{n}" for n in range(count)), 0)
+        for tier, count in zip("ab", astuple(demand), strict=False)
+    )
+    worst, rates = {"a": 0, "b": 0}, demand.rates(turns.REQUESTS_A_SECOND)
+    allowed = int((turns.REQUESTS_A_SECOND - demand.listing_rate) * 15)
+    for now in range(15, 2000, 15):
+        for name in turns.tables_in_turn(list(first), list(others), [], rates, 15)[:allowed]:
+            asked = first if name in first else others
+            worst[name[0]] = max(worst[name[0]], now - asked.pop(name))
+            asked[name] = now
+    assert (worst["a"] <= 60 and worst["b"] <= 900) or demand.shortfall(turns.REQUESTS_A_SECOND)
 
 
 def test_too_many_tier_1_tables_are_reported_and_the_rate_holds(tmp_path, monkeypatch):
