@@ -63,6 +63,7 @@ def lint(
         *map(LintFinding.of, problems + shared_rules.stand_ins(rulebook)[1]),
         *idle,
         *shared_rules.idle_drops(rulebook),
+        *shared_rules.unfilled_variables(rulebook),
         *files.missing_runbooks(rulebook, selection.roots, selection.project, linter.mentions),
         *files.repeated_ids(rulebook, linter.mentions, selection.covers),
         *files.cycles(rulebook, linter.mentions, selection.covers),

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dq_assets.model.errors import Problem, RuleError
+from dq_assets.model.queries.filled import REFERENCE
 from dq_assets.model.table import TableSpec
 from dq_assets.rules.drafts import TableDraft
 from dq_assets.rules.files.validation import FileReader
-from dq_assets.rules.lint import LintFinding
+from dq_assets.rules.lint import LintFinding, written_rules
 from dq_assets.rules.resolve import resolve_table
 from dq_assets.rules.rulebook import Rulebook
 from dq_assets.rules.settings.project import Settings
@@ -74,6 +75,18 @@ def idle_patterns(rulebook: Rulebook, *, knows_names: bool, knows_traits: bool) 
                 f'the pattern "{pattern.label}" matches no table that is known here; run dq discover, so that all are'
             )
             yield LintFinding(pattern.place, "warning", "idle-pattern", message)
+
+
+def unfilled_variables(rulebook: Rulebook) -> Iterator[LintFinding]:
+    """Yield a warning for each rule that takes `${name}` as text, because the project has no variables."""
+    tables = () if rulebook.settings.variables.in_use else rulebook
+    # A template's references are always filled in.
+    rules = {rule.place: rule for table in tables for rule in written_rules(table) if not rule.origin.template}
+    for place, rule in rules.items():
+        if found := REFERENCE.search(f"{rule.expected()} {rule.where.normalized if rule.where else ''}"):
+            name = found["name"]
+            message = f"${{{name}}} is taken as text, since dq.yaml has no vars; if it is a variable, declare it there"
+            yield LintFinding(place, "warning", "no-variable", message)
 
 
 def idle_drops(rulebook: Rulebook) -> Iterator[LintFinding]:

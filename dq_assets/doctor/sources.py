@@ -12,7 +12,8 @@ from dq_assets.model.columns.types import is_moment
 from dq_assets.model.errors import DataError, SourceBusyError, UnsupportedTableError
 from dq_assets.model.values import listing
 from dq_assets.project.workspace import LOCAL_CATALOG, Workspace, existing_source
-from dq_assets.rules.settings.project import Settings, SourceSettings
+from dq_assets.rules.settings.project import Settings
+from dq_assets.rules.settings.sources import SourceSettings
 from dq_assets.tables.base import Source
 from dq_assets.tables.sql.warehouse import WarehouseSource
 

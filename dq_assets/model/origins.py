@@ -37,3 +37,5 @@ class AppliedPattern:
     select: str
     # The ids of the rules that it gives the table, in lower case.
     rules: tuple[str, ...]
+    # Its `select` and `exclude`, as JSON.
+    narrowing: str = ""

@@ -109,7 +109,7 @@ def register_tables(
     if changed := [table for table in found if workspace.discovered.get(TableName(table.name)) != table]:
         with workspace.store.write() as records:
             records.discoveries.put(changed)
-        workspace.refresh()
+        workspace.refresh().save_descriptions()  # patterns, present or lost, may cover the new tables
 
 
 def discover(workspace: Workspace, progress: Callable[[str], None] = lambda name: None) -> Discovery:

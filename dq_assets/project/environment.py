@@ -32,9 +32,10 @@ def _is_free(records: Records, environment: str) -> bool:
     # Findings from before the project had environments were made under none.
     owner = "" if claimed is None and records.findings.tables() else claimed
     if owner is not None and owner != environment:
+        fix = f"add --env {owner} or set DQ_ENV={owner}" if owner else "leave out --env and DQ_ENV"
         raise StoreError(
             f"the store is used with {_shown(owner)}, and this process has {_shown(environment)}, so the gate is shut; "
-            "choose the same with --env or DQ_ENV, give each environment its own store in dq.yaml, "
+            f"{fix}, give each environment its own store in dq.yaml, "
             "or move the store to this one with dq init --take-store"
         )
     return claimed is None

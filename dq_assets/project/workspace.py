@@ -21,6 +21,7 @@ from dq_assets.rules.discovery import DISCOVERED_FILE, read_discovered
 from dq_assets.rules.drafts import TableDraft
 from dq_assets.rules.files.loader import RulebookLoader
 from dq_assets.rules.remembered.descriptions import DescriptionChanges, description_changes
+from dq_assets.rules.remembered.newcomers import under_lost_patterns
 from dq_assets.rules.rulebook import Rulebook
 from dq_assets.rules.settings.project import RULES_FOLDER, Settings, load_settings, rule_roots, settings_path
 from dq_assets.rules.variables.environments import chosen_environment
@@ -141,9 +142,11 @@ class Workspace:
         with self.store.read() as records:
             if records.descriptions.change_token() != self._remembered_token:
                 return False
+            newcomers = [one for one in under_lost_patterns(self.rulebook) if _is_newcomer(records, one.name)]
             # The file of a retired table is about to be deleted, and that must not close it.
-            retired = records.timelines.retired() - {writing} if changes.put else set()
-        put = [one for one in changes.put if TableName(one.name) not in retired]
+            retired = records.timelines.retired() - {writing} if changes.put or newcomers else set()
+        latest = {TableName(one.name): one for one in (*changes.put, *newcomers)}
+        put = [one for key, one in latest.items() if key not in retired]
         if put or changes.remove:
             with self.store.write() as records:
                 if records.descriptions.change_token() != self._remembered_token:
@@ -236,6 +239,13 @@ class Workspace:
                 with self.store.lock("(local lake)"):
                     source.change_tokens([])  # connects
         return self._sources[name]
+
+
+def _is_newcomer(records: Records, table: str) -> bool:
+    """Return whether the table has never been audited, and nobody has given up its lost rules."""
+    if records.states.get(table).audited_at is not None:
+        return False
+    return not any(one.action == "retire-rules" for one in records.overrides.of(table))
 
 
 def store_address(root: Path, settings: Settings) -> Path | str:

@@ -12,7 +12,8 @@ from dq_assets.engines import open_engine
 from dq_assets.engines.base import EngineChoice
 from dq_assets.engines.warehouse import connection, registry
 from dq_assets.model.errors import DqError, RuleError, TimeLimitError
-from dq_assets.rules.settings.project import SourceSettings, load_settings
+from dq_assets.rules.settings.project import load_settings
+from dq_assets.rules.settings.sources import SourceSettings
 from dq_assets.tables.files.frames import open_frame
 from tests.support.sqlite_adapter import SqliteAdapter
 

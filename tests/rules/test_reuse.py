@@ -3,13 +3,18 @@
 import json
 import subprocess
 
+import dagster as dg
 import pyarrow as pa
 import pytest
+import yaml
+from jsonschema import Draft202012Validator
 
 import dq_assets
 from dq_assets import RuleError
 from dq_assets.model.errors import StoreError
 from dq_assets.project.workspace import Workspace
+from dq_assets.rules.generating.json_schema import rule_file_schema
+from tests.support.dagster_runs import Location
 
 RAW = """\
 table: "raw.*"
@@ -88,6 +93,70 @@ def test_a_table_found_later_is_held_by_a_pattern_in_the_settings(write):
     write(dq="tables: []")
     project.watch()
     assert project.status("raw.a") == "blocked"
+
+
+def create(project, name, **columns):
+    rows = pa.table(columns or {"id": [1], "amount": [1]})
+    project.catalog.create_namespace_if_not_exists(name.partition(".")[0])
+    project.catalog.create_table(name, rows.schema).append(rows)
+
+
+@pytest.mark.parametrize("lost", [None, RAW.replace("raw.*", "rwa.*")], ids=["deleted", "misspelt"])
+def test_a_table_found_after_its_pattern_was_lost_is_closed(write, lost):
+    project = dq_assets.Project(write(raw=RAW, bounded=BOUNDED))
+    create(project, "raw.a")
+    project.watch()
+    write(raw=lost)
+    create(project, "raw.new", id=[1, None], amount=[1, 1])
+    create(project, "shop.new")
+    project.watch()
+    assert [project.status(name) for name in ("raw.a", "raw.new", "shop.new")] == ["blocked", "blocked", "healthy"]
+    write(raw=RAW)
+    project.watch()
+    assert (closed(project.workspace), project.status("raw.new")) == (set(), "blocked")
+
+
+def test_a_newcomer_is_closed_by_the_lost_selection_and_retired_by_itself(saved, write):
+    write(raw=RAW + "select: {tier: 3}")
+    assert closed(saved) == set()
+    write(["raw.a", "raw.b", "raw.c", "raw.d", "raw.e", "raw.tmp_2"], raw=None, e="table: raw.e\ntier: 1")
+    assert closed(saved) == {"raw.a", "raw.b", "raw.c", "raw.d"}
+    for name in ("raw.c", "raw.a", "raw.b"):
+        dq_assets.Project(write()).retire(name, "not ours", rules=True)
+    assert closed(saved) == {"raw.d"}
+
+
+def test_code_locations_share_a_pattern_of_columns_and_keep_their_environment(write, monkeypatch):
+    shared = 'table: "*"\nchecks: [{range: {column: "*_fee", min: "${least}"}, if_present: true, severity: block}]'
+    project = dq_assets.Project(write(["raw.a", "shop.a"], VARS, shared=shared), env="prod")
+    create(project, "raw.a", card_fee=[1])
+    create(project, "shop.a")
+    monkeypatch.setenv("DQ_ENV", "dev")
+    raw, shop = (Location(write(), domains=[domain], env="prod") for domain in ("raw", "shop"))
+    assert (raw.watch(), shop.watch()) == ([["raw.a"]], [["shop.a"]])
+    assert (project.status("raw.a"), project.status("shop.a")) == ("blocked", "healthy")
+    write(shared=None)
+    create(project, "shop.new")
+    with pytest.raises(dg.Failure, match=r"shop\.new is closed"):
+        shop.watch()
+    assert (project.status("shop.a"), project.status("shop.new")) == ("blocked", "blocked")
+
+
+def test_a_project_with_no_variables_is_the_same_everywhere_and_is_warned_of_one(write, dq, monkeypatch):
+    monkeypatch.setenv("DQ_ENV", "prod")
+    write(t="table: t\nchecks:\n- not_null: id\n  where: region = '${region}'")
+    code, out, _ = dq("lint", "--offline")
+    assert (code, "t.yaml:3: warning: ${region} is taken as text" in out) == (0, True)
+    write(dq="environments: {prod: {}}")
+    assert "t.yaml:4: error: unknown variable ${region}" in dq("lint", "--offline")[1]
+
+
+def test_the_json_schema_has_the_keys():
+    validator = Draft202012Validator(rule_file_schema())
+    for text in (RAW, BOUNDED, RANGE, RAW + "select: {tier: [1, 2], tag: x}", "{table: a, drop: [x], tier: '${t}'}"):
+        validator.validate(yaml.safe_load(text))
+    for text in (RAW + "select: {teir: 1}", RAW.replace("with", "wiht"), BOUNDED.replace("type: number", "type: sql")):
+        assert not validator.is_valid(yaml.safe_load(text))
 
 
 def test_a_table_replaces_and_drops_by_id_and_nothing_else_displaces_a_rule(saved, write):

@@ -33,6 +33,12 @@ def test_every_link_leads_to_a_page_where_text_stays_text(shop, visit):
     assert HOSTILE in words(client.get(table_path(HOSTILE_TABLE)))
 
 
+def test_a_rule_is_shown_with_the_pattern_that_it_came_through(make_project, visit):
+    project = make_project("table: raw.a\n---\ntable: raw.*\nchecks: [not_null: id]")
+    project.discover()
+    assert ".yaml:4 (pattern raw.*)" in words(visit(project).get("/tables/raw.a"))
+
+
 def test_a_table_is_charted_with_the_bands_that_it_was_judged_by(shop, visit):
     page = visit(shop).get("/tables/SHOP.orders").text
     result = shop.report(shop.batches(ORDERS)[0].id)[f"{ORDERS}.row_count_anomaly"]

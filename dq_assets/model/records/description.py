@@ -15,6 +15,8 @@ class DescribingFile(Strict):
     # For one pattern in the file, its names and its `select`. They are empty if the file names the table itself.
     match: tuple[str, ...] = ()
     select: str = ""
+    # Its `select` and `exclude` as JSON, which tell whether it would have covered a table that came later.
+    narrowing: str = ""
 
 
 class Promise(Strict):

@@ -53,7 +53,7 @@ class Inheritance:
                 self._replace(rule)
             elif key not in self._drops and (id_ := self._keep(rule, pattern)):
                 given.append(id_)
-        return AppliedPattern(pattern.place, pattern.match, pattern.select, tuple(given))
+        return AppliedPattern(pattern.place, pattern.match, pattern.select, tuple(given), pattern.narrowing_json)
 
     def _replace(self, inherited: Rule) -> None:
         """Let the table's own rule take the inherited one's id, so that its history goes on."""

@@ -28,6 +28,10 @@ class PatternDraft(TableDraft):
         return str(self.narrowing.select)
 
     @cached_property
+    def narrowing_json(self) -> str:
+        return self.narrowing.to_json()
+
+    @cached_property
     def label(self) -> str:
         return f"{self.name} ({self.select})" if self.select else self.name
 

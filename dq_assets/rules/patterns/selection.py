@@ -1,5 +1,6 @@
 """The keys by which a pattern narrows its tables: `select` and `exclude`."""
 
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -71,6 +72,14 @@ class Narrowing(Strict):
     @property
     def reads_traits(self) -> bool:
         return self.select.reads_traits or self.exclude.reads_traits
+
+    def to_json(self) -> str:
+        return self.model_dump_json(include={"select", "exclude"}, exclude_defaults=True)
+
+    @staticmethod
+    def from_json(text: str) -> "Narrowing":
+        # Numbers stay text, as they do in a rule file.
+        return Narrowing.model_validate(json.loads(text or "{}", parse_int=str))
 
     def why_circular(self, options: TableOptions) -> str | None:
         """Return why a pattern that selects like this cannot set these options, or None if it can."""

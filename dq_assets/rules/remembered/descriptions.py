@@ -48,7 +48,10 @@ def describing_files(table: TableSpec) -> tuple[DescribingFile, ...]:
     ]
     return (
         *files,
-        *(described(one.place.file, one.rules, match=one.match, select=one.select) for one in table.patterns),
+        *(
+            described(one.place.file, one.rules, match=one.match, select=one.select, narrowing=one.narrowing)
+            for one in table.patterns
+        ),
     )
 
 

@@ -86,7 +86,7 @@ class LoadedFiles:
             gone = lost_rules(description, table)
             # A table's own file may be what made a pattern select it.
             inherited = any(gone.intersection(file.blocking) for file in description.files if file.match)
-            weakened = inherited or _is_weakened(description, table) or _has_lost_pii(description, table)
+            weakened = inherited or _is_weakened(description, table) or has_lost_pii(description, table)
             needed = [file for file in lost if file.blocking or weakened] + (patterns if gone or weakened else [])
             needed = [file for file in needed if file.path not in broken]
             problems = [problem for file in lost + patterns for problem in broken.get(file.path, ())]
@@ -153,6 +153,6 @@ def _is_weakened(description: Description, table: TableSpec | None) -> bool:
     return any(harmless.intersection(file.blocking) for file in description.files)
 
 
-def _has_lost_pii(description: Description, table: TableSpec | None) -> bool:
+def has_lost_pii(description: Description, table: TableSpec | None) -> bool:
     """Whether a column that was under `pii:` would be shown now."""
     return any(table is None or not table.is_pii(column) for column in description.options.get("pii", ()))

@@ -48,6 +48,8 @@ class Variables:
     # Those that are declared with no value, and that the environment does not set.
     unset: frozenset[str] = frozenset()
     environment: str = ""
+    # Whether dq.yaml has `vars` or `environments`. Otherwise, a rule may be looking for the text `${name}`.
+    in_use: bool = False
 
     def why_unknown(self, name: str) -> str:
         if name in self.unset and self.environment:
@@ -66,7 +68,7 @@ def chosen_environment(given: str | None) -> str:
 def read_variables(document: Any, environment: str, reader: FileReader) -> Variables:
     """Return the environment's variables from the content of `dq.yaml`, or raise RuleError."""
     written = document.split(EnvironmentKeys.model_fields)[0] if isinstance(document, Map) else Map()
-    if not written and not environment:
+    if not written:  # such a project is the same everywhere, and DQ_ENV may be set for another
         return Variables()
     keys = reader.validate(EnvironmentKeys, written, 1)
     if keys is None:
@@ -85,4 +87,4 @@ def read_variables(document: Any, environment: str, reader: FileReader) -> Varia
         raise RuleError(reader.problems)
     values = {**keys.vars, **(keys.environments[environment].vars if environment else {})}
     arguments = {name: Argument(value) for name, value in values.items() if value is not None}
-    return Variables(arguments, frozenset(values.keys() - arguments.keys()), environment)
+    return Variables(arguments, frozenset(values.keys() - arguments.keys()), environment, in_use=True)

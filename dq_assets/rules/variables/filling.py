@@ -56,7 +56,7 @@ class _Filler:
 
     def _text(self, written: str, line: int, keys: tuple[str, ...]) -> Any:
         variables, whole = self._variables, REFERENCE.fullmatch(written)
-        if not (variables.arguments or variables.unset or _must_be_reference(written, keys)):
+        if not (variables.arguments or variables.in_use or _must_be_reference(written, keys)):
             return written
         names = [match["name"] for match in REFERENCE.finditer(written) if not match["escaped"]]
         if unknown := [name for name in names if name not in variables.arguments]:
