@@ -1,6 +1,5 @@
 table: aviation.flights
 tier: 2
-owner: team-flight-data
 consumers: [route-map, {name: delay-forecast, kind: model, owner: team-ml}]
 runbook: runbooks/airports.md
 description: Every flight that left New York in 2013.

@@ -1,6 +1,4 @@
 table: finance.board_report
-tier: 1
-owner: team-finance-data
 consumers: [{name: board-pack, kind: report, owner: team-cfo-office}]
 runbook: runbooks/revenue.md
 description: Revenue by month, as the board sees it.

@@ -1,6 +1,4 @@
 table: finance.cleaned_payments
-tier: 1
-owner: team-finance-data
 runbook: runbooks/revenue.md
 description: Captured payments, in euros and without personal data.
 partition_by: {column: day, start: 2025-01-01}

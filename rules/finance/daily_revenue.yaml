@@ -1,6 +1,4 @@
 table: finance.daily_revenue
-tier: 1
-owner: team-finance-data
 consumers: [revenue-dashboard]
 runbook: runbooks/revenue.md
 description: Revenue for each day and currency.

@@ -1,6 +1,4 @@
 table: finance.fx_rates
-tier: 1
-owner: team-finance-data
 description: The budget rates at which revenue is reported in euros.
 unmasked: [currency, eur_per_unit]
 checks:

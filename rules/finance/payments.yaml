@@ -1,5 +1,4 @@
 table: finance.payments
-tier: 1
 owner: team-payments
 consumers: [{name: fraud-model, kind: model, owner: team-ml}]
 runbook: runbooks/payments.md

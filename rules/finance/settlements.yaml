@@ -1,5 +1,4 @@
 table: finance.settlements
-tier: 1
 owner: team-treasury
 description: What the bank received each day, by currency. It does not come from the payments export.
 partition_by: {column: day, start: 2025-01-01}

@@ -1,0 +1,3 @@
+table: "finance.*"
+tier: 1
+owner: team-finance-data
