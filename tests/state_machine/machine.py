@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import FlakyStrategyDefinition
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
+from tests.state_machine.files import WAYS
 from tests.state_machine.steps import STEPS, edits, outside, passes
 from tests.state_machine.world import World
 
@@ -15,13 +16,16 @@ DRAWS = st.integers(0, 2**32)
 DRAWS_IN_A_RUN = 40
 KINDS_IN_A_RUN = 0.7
 PASS_FOLLOWS = 0.3
+# The share of runs in which the rules come through a pattern; likewise a template, and variables.
+SHARED = 0.35
 
 
 def begin(lake_type, seed):
     """A project whose table another job has written, or which is yet to be published."""
     random, gate = Random(seed), "gate" in lake_type.abilities
-    world = World(lake_type, edits.random_file(random, gate))
-    world.log.append(f"begin({lake_type.name}, {seed}) {world.model.file}")
+    through = [way for way in WAYS if Random(f"{seed} {way}").random() < SHARED]
+    world = World(lake_type, edits.random_file(random, gate), through)
+    world.log.append(f"begin({lake_type.name}, {seed}) {world.model.file} through {through}")
     if not gate or random.random() < 0.5:
         outside.append(world, world.new_rows(random, 4, doubtful=0.1))
     passes.watch(world, random)

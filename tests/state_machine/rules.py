@@ -124,7 +124,7 @@ class RuleFile:
     def partitions(self, rows):
         return {self.partition(row.ts) for row in rows}
 
-    def text(self, table):
+    def text(self, table, checks=None):
         options = {
             "table": table,
             "tier": self.tier,
@@ -134,6 +134,6 @@ class RuleFile:
             "mode": self.mode,
             "max_quarantine": "50%",
             "defaults": QUIET,
-            "checks": [rule.entry() for rule in self.rules],
+            "checks": [rule.entry() for rule in self.rules] if checks is None else checks,
         }
         return "".join(f"{name}: {json.dumps(value)}\n" for name, value in options.items() if value)

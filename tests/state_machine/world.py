@@ -15,6 +15,7 @@ import dq_assets
 from dq_assets.model.errors import DataError
 from dq_assets.status.health import statuses
 from dq_assets.store.store import Store
+from tests.state_machine.files import RuleFiles
 from tests.state_machine.lakes import frame, rows_in
 from tests.state_machine.model import Model
 from tests.state_machine.rules import INSTANTS, QUIET, SERIOUS, Row, Rule, RuleFile
@@ -35,7 +36,7 @@ def empty_store():
 
 
 class World:
-    def __init__(self, lake_type, file):
+    def __init__(self, lake_type, file, through=()):
         self._exits = ExitStack()
         self.folder = Path(self._exits.enter_context(tempfile.TemporaryDirectory(dir=MEMORY)))
         self.lake = self._exits.enter_context(closing(lake_type(self.folder)))
@@ -52,11 +53,10 @@ class World:
         self.root = self.folder / "project"
         (self.root / "rules").mkdir(parents=True)
         settings = {"sources": {"lake": self.lake.source}, "store": str(store), "pipeline_version": "1"}
-        (self.root / "dq.yaml").write_text(json.dumps(settings))
         (self.root / "rules/people.yaml").write_text(BYSTANDER_FILE.text(BYSTANDER))
         (self.root / "rules/totals.yaml").write_text(DEPENDANT_FILE)
-        self.rule_path = self.root / "rules/orders.yaml"
-        self.rule_path.write_text(file.text(TABLE))
+        self.files = RuleFiles(self.root, TABLE, settings, through)
+        self.files.write(file)
         self.project = dq_assets.Project(self.root)
         # Opening SQLite for each transaction would take a fifth of a run.
         self._exits.enter_context(self.project.workspace.store.kept_open())

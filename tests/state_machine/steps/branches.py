@@ -127,9 +127,9 @@ def promote(world, random):
 def promote_by_watching(world, random):
     """The file names the audit branch for one pass, so that the model need not expect a promotion in any other."""
     model = world.model
-    world.rule_path.write_text(model.file.text(TABLE) + "audit_branch: aud*\n")
+    world.files.write(model.file, "audit_branch: aud*\n")
     watch(world, random)
-    world.rule_path.write_text(model.file.text(TABLE))
+    world.files.write(model.file)
     newest = next(batch for batch in world.project.batches(TABLE) if batch.branch)
     with world.project.workspace.store.read() as records:
         judged(world, Outcome(newest, records.batches.report(newest.id)))

@@ -1,4 +1,4 @@
-"""Edits of the table's rule file, and the ways in which the file goes wrong."""
+"""Edits of the table's rules, in whichever file, pattern, template or variable has them, and how those go wrong."""
 
 from dataclasses import replace
 from functools import partial
@@ -48,7 +48,7 @@ def save(world, **changes):
     model.file, model.settled, model.lost_most = replace(model.file, **changes), False, False
     if changes.keys() & {"grain", "zone"}:
         model.note("layout")
-    world.rule_path.write_text(model.file.text(TABLE))
+    world.files.write(model.file)
     world.say(changes)
 
 
@@ -136,21 +136,26 @@ def enforce(world, random):
 
 @edit()
 def spoil_file(world, random):
-    model, text = world.model, world.model.file.text(TABLE)
+    model, path = world.model, random.choice(world.files.needed(world.model.file))
+    text = path.read_text()
     spoilt = {
         "broken": text + "checks: [\n",
-        "misspelt": text.replace(TABLE, "shop.ordres"),
+        "misspelt": text.replace("shop.ord", "shop.odr").replace("template: order", "template: odrer"),
         "unnamed": text.replace("table:", "tabel:"),
         "missing": None,
     }
-    model.file_fault, model.settled = random.choice(sorted(spoilt)), False
-    world.say(model.file_fault)
+    # A pattern that the store never saw with rules leaves the table its own file, and so open.
+    faults = sorted(spoilt) if model.guarded or "pattern" not in world.files.through else ["broken"]
+    if path == world.files.template_path:  # a file that names nothing and never had a table closes the bystander too
+        faults = [fault for fault in faults if fault != "unnamed"]
+    model.file_fault, model.settled = random.choice(faults), False
+    world.say(f"{path.name} {model.file_fault}")
     if model.file_fault in ("missing", "misspelt") and not model.guarded:
         model.note("forgotten")
     if spoilt[model.file_fault]:
-        world.rule_path.write_text(spoilt[model.file_fault])
+        path.write_text(spoilt[model.file_fault])
     else:
-        world.rule_path.unlink()
+        path.unlink()
 
 
 @edit(when=lambda model: model.file_fault, weight=8, always=True)
