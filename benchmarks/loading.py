@@ -1,6 +1,6 @@
 """Times what a process pays before it works: loading rules, Dagster's definitions, and the listing commands.
 
-python benchmarks/loading.py FOLDER [rules] [definitions] [domains] [commands]
+python benchmarks/loading.py FOLDER [rules] [patterns] [definitions] [domains] [commands]
 """
 
 import json
@@ -12,6 +12,28 @@ from pathlib import Path
 from statistics import median
 
 TABLES, DOMAIN = 3000, "finance"
+RAW_RULES = """\
+table: "{table}"
+tier: 2
+owner: team-platform
+partition_by: day
+checks:
+  - id: has_id
+    not_null: id
+    severity: block
+    reason: A row with no id cannot be merged.
+  - unique: id
+  - not_null: "*_id"
+    if_present: true
+  - id: amount_non_negative
+    range: {{column: amount, min: 0}}
+    severity: quarantine
+  - id: ids_match_amounts
+    expression: id > 0 OR amount = 0
+    dimension: consistency
+  - row_count: {{min: 1}}
+  - freshness: 26h
+"""
 
 
 def empty_definitions(shapes):
@@ -106,6 +128,24 @@ def rules(folder):
         timed(f"Project(), {TABLES:,} tables, {label}", [sys.executable, "-c", script, root])
 
 
+def patterns(folder):
+    """The same rules for the same discovered tables, from one pattern and from a file for each table."""
+    names, seconds, counts = [f"raw.table_{number:04}" for number in range(TABLES)], [], set()
+    script = "import sys, dq_assets as dq; print(sum(len(t.rules) for t in dq.Project(sys.argv[1]).workspace.rulebook))"
+    for label, tables in (("one pattern", ["raw.*"]), ("a file each", names)):
+        root = folder / f"patterns-{len(tables)}"
+        (root / "rules").mkdir(parents=True, exist_ok=True)
+        (root / "discovered.json").write_text(json.dumps([{"name": name} for name in names]))
+        for number, table in enumerate(tables):
+            (root / "rules" / f"raw_{number:04}.yaml").write_text(RAW_RULES.format(table=table))
+        cpu, printed = timed(f"Project(), {TABLES:,} tables, {label}", [sys.executable, "-c", script, root])
+        seconds.append(cpu)
+        counts.add(int(printed))
+    if len(counts) > 1:
+        raise SystemExit(f"the numbers of rules differ: {sorted(counts)}")
+    print(f"{seconds[0] / seconds[1]:.2f} times the files' CPU, for {counts.pop():,} rules")
+
+
 def commands(folder):
     from estate import build
 
@@ -120,6 +160,6 @@ if __name__ == "__main__":
     if chosen[:1] == ["--load"]:
         load(place, chosen[1])
     else:
-        parts = {part.__name__: part for part in (rules, definitions, domains, commands)}
+        parts = {part.__name__: part for part in (rules, patterns, definitions, domains, commands)}
         for part in chosen or parts:
             parts[part](place)
