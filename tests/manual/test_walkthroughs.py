@@ -23,7 +23,7 @@ from tests.manual.pages import PAGES
 from tests.services.dagster_dev import free_port
 from tests.support.dagster_runs import QUIET, Location
 
-FROM_AN_EMPTY_FOLDER = ("README.md", "docs/quickstart.md")
+FROM_AN_EMPTY_FOLDER = ("README.md", "docs/quickstart.md", "docs/recipes.md")
 WEBHOOK_PORT = "8099"
 DAY = date(2026, 5, 4)
 
@@ -50,6 +50,9 @@ def terminal(dq, capsys, monkeypatch, port):
                 return "".join(dq(*arguments)[1:])
             case ["export", assignment]:
                 monkeypatch.setenv(*assignment.split("=", 1))
+            case ["git", *arguments]:
+                author = ["-c", "user.name=reader", "-c", "user.email=reader@example.com"]
+                return subprocess.check_output(["git", *author, *arguments], text=True)
             case ["cat", path]:
                 return Path(path).read_text()
             case ["python", script, "&"]:

@@ -42,9 +42,11 @@ def test_it_loads(block, tmp_path, dq):
     else:
         for contract in (one for one in block.page.blocks if (one.file or "").startswith("contracts/")):
             contract.save(tmp_path)
+        for variables in (one for one in block.page.blocks if one.file == "dq.yaml" and "vars:" in one.text):
+            variables.save(tmp_path)
         as_rule_file(block, content).save(tmp_path, "rules/example.yaml")
         rulebook = Workspace(tmp_path).rulebook
         assert not rulebook.all_problems()
-        assert rulebook.tables
+        assert rulebook.tables or rulebook.patterns
         if "examples:" in block.text:
             assert dq("test")[0] == 0
