@@ -8,6 +8,7 @@ from sqlglot import exp
 
 from dq_assets.batches import quarantine
 from dq_assets.batches.batch_rows import find_batch, open_readable, rows_of
+from dq_assets.batches.pruning import pruned
 from dq_assets.engines import open_engine
 from dq_assets.engines.base import EngineChoice
 from dq_assets.model import sql
@@ -48,8 +49,9 @@ def run_query(workspace: Workspace, text: str, limit: int | None = None, dialect
     query, relation = _parse(text, dialect), partial(_relation_of, workspace)
 
     first = next((workspace.rulebook.find(relation(table).name) for table in references(query.tree)), None)
-    bound = sql.select(source=sql.subquery(query.bind(relation, no_placeholder), "answer"))
     with open_engine(EngineChoice(limits=workspace.settings.limits), first.zone if first else UTC) as engine:
+        rows = query.bind(lambda table: pruned(relation(table), table, engine), no_placeholder)
+        bound = sql.select(source=sql.subquery(rows, "answer"))
         return engine.run(bound if limit is None else bound.limit(limit))
 
 

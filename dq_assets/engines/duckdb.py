@@ -20,6 +20,7 @@ from dq_assets.engines.duckdb_inputs import Inputs, quoted
 from dq_assets.engines.duckdb_sql import duckdb_sql
 from dq_assets.engines.error_text import is_from_the_system, masked_error, masked_quotes
 from dq_assets.engines.footers import FooterStatistics
+from dq_assets.engines.remote.mounts import Mounts, with_locations
 from dq_assets.engines.scratch import scratch_folder
 from dq_assets.engines.time_limits import Watchdog, call_within
 from dq_assets.model import sql
@@ -64,14 +65,15 @@ class DuckDBEngine:
         self.limits, self._zone, self._show_values = limits, zone, show_values
         self._function_error: DataError | None = None
         self._unreadable: dict[Stream, Exception] = {}
-        self._cleanup = ExitStack()
+        self._cleanup, self._mounts = ExitStack(), Mounts()
+        self._cleanup.callback(self._mounts.close)
         self._connect()
 
     def _connect(self) -> None:
         self._attached: set[Attachment] = set()
         self._connection = self._cleanup.enter_context(new_connection(self.limits.memory))
         self._connection.execute(f"SET TimeZone = {quoted(str(self._zone))}; SET enable_progress_bar = false")
-        self._inputs = Inputs(self._connection, self._scratch_file)
+        self._inputs = Inputs(self._connection, self._scratch_file, self._mounts)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -188,7 +190,10 @@ class DuckDBEngine:
                 self._inputs.add(name, source, self.keep(stream))
             case ParquetFiles() | Frame():
                 self._inputs.add(name, source, source)
+            case Stream() if source.in_parts:
+                self._connection.execute(f"CREATE TEMP VIEW {name} AS {self._prepare(source.in_parts())}")
             case Stream():
+                self._cleanup.callback(source.release)
                 self._inputs.add(name, source, self.keep(source))
             case _:
                 raise EngineError(f"DuckDB cannot read {type(source).__name__}")
@@ -214,6 +219,7 @@ class DuckDBEngine:
         self._function_error = None
         try:
             yield
+            self._mounts.require_unchanged()
         except UnsupportedError as error:
             raise EngineError(f"the SQL cannot run on DuckDB: {error}") from None
         except DataError:
@@ -221,8 +227,9 @@ class DuckDBEngine:
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             if self._function_error:
                 raise self._function_error from None
+            self._mounts.raise_cause(error)
             paths = [path for source in self._attached if isinstance(source, ParquetFiles) for path in source.paths]
-            message = error_message(error, query, paths, show_values=self._show_values)
+            message = error_message(with_locations(error), query, paths, show_values=self._show_values)
             if isinstance(error, duckdb.OutOfMemoryException) or str(error).startswith("Out of Memory Error"):
                 cause = self._inputs.too_wide(inputs(query), memory_limit(self.limits))
                 advice = f"{cause}; " if cause else "make the query cheaper, or "

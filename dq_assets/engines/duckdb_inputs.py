@@ -5,10 +5,11 @@ measured only when their rows are streamed, or when a query has run out of memor
 """
 
 import glob
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import IO
 
 import duckdb
 import pyarrow as pa
@@ -16,6 +17,8 @@ from sqlglot import exp
 
 from dq_assets.engines import batch_sizes
 from dq_assets.engines.duckdb_positions import with_positions
+from dq_assets.engines.remote.files import RemoteParquet, with_parts
+from dq_assets.engines.remote.mounts import Mounts, location_sql
 from dq_assets.engines.row_groups import RowGroup, copy_in_small_groups, row_groups, rows_per_batch
 from dq_assets.model.columns.types import sql_type
 from dq_assets.model.queries.relation import FILE_COLUMN, Frame, Input, ParquetFiles
@@ -32,6 +35,9 @@ class _Files:
 
     @cached_property
     def groups(self) -> dict[str, list[RowGroup]]:
+        if isinstance(self.source, RemoteParquet):  # opening their dictionaries would fetch columns that nobody reads
+            ends = {file.location: file.footer() for file in self.source.files}
+            return {path: list(row_groups(end, footer_only=True).values()) for path, end in ends.items()}
         return {path: list(row_groups(path).values()) for path in self.source.paths}
 
 
@@ -54,9 +60,12 @@ class Inputs:
     """The views of one connection."""
 
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, scratch_file: Callable[[], AbstractContextManager[str]]
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        scratch_file: Callable[[], AbstractContextManager[str]],
+        mounts: Mounts,
     ) -> None:
-        self._connection, self._scratch_file = connection, scratch_file
+        self._connection, self._scratch_file, self._mounts = connection, scratch_file, mounts
         self._views: dict[Input, _Files | _Frame] = {}
 
     def add(self, name: str, source: Input, rows: ParquetFiles | Frame) -> None:
@@ -64,11 +73,24 @@ class Inputs:
         if isinstance(rows, Frame):
             self._connection.register(name, rows.table)
         else:
-            self._connection.execute(f"CREATE OR REPLACE TEMP VIEW {name} AS {_read_parquet(rows)}")
+            self._connection.execute(f"CREATE OR REPLACE TEMP VIEW {name} AS {self._read(rows, {})}")
         self._views[source] = _Frame(name, rows.table) if isinstance(rows, Frame) else _Files(name, rows)
 
+    def _read(self, files: ParquetFiles, copies: Mapping[str, str]) -> str:
+        """Return the SQL for the files' rows, of which some are read from copies."""
+        reached = self._mounts.add(self._connection, files.files) if isinstance(files, RemoteParquet) else files.paths
+        paths = [copies.get(path, own) for path, own in zip(files.paths, reached, strict=True)]
+        rows = _read_parquet(replace(files, paths=paths))
+        if not files.with_file_column:
+            return rows
+        file = location_sql(FILE_COLUMN) if isinstance(files, RemoteParquet) else FILE_COLUMN
+        if copies:
+            originals = " ".join(f"WHEN {quoted(copy)} THEN {quoted(path)}" for path, copy in copies.items())
+            file = f"CASE {FILE_COLUMN} {originals} ELSE {file} END"
+        return rows if file == FILE_COLUMN else f"SELECT * REPLACE ({file} AS {FILE_COLUMN}) FROM ({rows})"
+
     def _of(self, sources: Iterable[Input]) -> list[_Files | _Frame]:
-        return [self._views[source] for source in set(sources) if source in self._views]
+        return [self._views[source] for source in with_parts(sources) if source in self._views]
 
     def rows_per_batch(self, sources: Iterable[Input]) -> int:
         return rows_per_batch(one for view in self._of(sources) for groups in view.groups.values() for one in groups)
@@ -91,15 +113,11 @@ class Inputs:
         for path, groups in view.groups.items():
             if any(group.rows > 1 and group.memory > most for group in groups):
                 with self._scratch_file() as copy:
-                    copy_in_small_groups(path, copy)
+                    copy_in_small_groups(_readable(view.source, path), copy)
                 copies[path] = copy
         if not copies:
             return
-        rows = _read_parquet(replace(view.source, paths=[copies.get(path, path) for path in view.source.paths]))
-        if view.source.with_file_column:
-            originals = " ".join(f"WHEN {quoted(copy)} THEN {quoted(path)}" for path, copy in copies.items())
-            file = f"CASE {FILE_COLUMN} {originals} ELSE {FILE_COLUMN} END"
-            rows = f"SELECT * REPLACE ({file} AS {FILE_COLUMN}) FROM ({rows})"
+        rows = self._read(view.source, copies)
         # A type that only DuckDB knows would not survive the copy.
         before, after = (self._connection.sql(query) for query in (f"FROM {view.name}", rows))
         if (before.columns, before.types) == (after.columns, after.types):
@@ -117,6 +135,10 @@ class Inputs:
             return None
         what = "a single row" if rows == 1 else f"a row group of {rows:,} rows"
         return f"{what} takes {size // 10**6:,} MB, and does not fit in {memory // 10**6:,} MB of memory"
+
+
+def _readable(files: ParquetFiles, path: str) -> str | IO[bytes]:
+    return files.files[files.paths.index(path)].open() if isinstance(files, RemoteParquet) else path
 
 
 def quoted(value: str) -> str:

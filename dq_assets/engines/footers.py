@@ -14,7 +14,8 @@ def read_footer(file: str | pa.NativeFile) -> pq.FileMetaData:
     reader = pq.ParquetReader()  # half the cost of read_metadata, which also converts each schema
     reader.open(file)
     footer = reader.metadata
-    reader.close()
+    if isinstance(file, str):  # an open file is its caller's to close
+        reader.close()
     return footer
 
 

@@ -49,20 +49,24 @@ def rows_per_batch(groups: Iterable[RowGroup]) -> int:
     return batch_sizes.BATCH_ROWS
 
 
-def row_groups(file: str | IO[bytes]) -> dict[int, RowGroup]:
-    """Return the size of each row group that has rows, by its number."""
-    footer = read_footer(file)
+def row_groups(file: str | IO[bytes], *, footer_only: bool = False) -> dict[int, RowGroup]:
+    """Return the size of each row group that has rows, by its number. A footer alone tells nothing of repeats."""
+    footer, source = read_footer(file), None if footer_only else file
     groups = {number: footer.row_group(number) for number in range(footer.num_row_groups)}
-    return {number: _measured(file, footer, number) for number, group in groups.items() if group.num_rows}
+    return {number: _measured(source, footer, number) for number, group in groups.items() if group.num_rows}
 
 
-def _measured(file: str | IO[bytes], footer: pq.FileMetaData, number: int) -> RowGroup:
+def _measured(file: str | IO[bytes] | None, footer: pq.FileMetaData, number: int) -> RowGroup:
     group, size, repeated = footer.row_group(number), 0, 0
     for position in range(group.num_columns):
         chunk = group.column(position)
         # Runs of one number take almost no room in the file.
         size += max(chunk.total_uncompressed_size, 8 * chunk.num_values)
-        if chunk.physical_type == "BYTE_ARRAY" and any("DICTIONARY" in name for name in chunk.encodings):
+        if (
+            file is not None
+            and chunk.physical_type == "BYTE_ARRAY"
+            and any("DICTIONARY" in name for name in chunk.encodings)
+        ):
             longest = chunk.total_uncompressed_size
             if longest * chunk.num_values > _SMALL_CHUNK_BYTES * group.num_rows:
                 longest = _longest_entry(file, footer, number, position)
@@ -101,7 +105,7 @@ def read_batches(file: str | IO[bytes]) -> Iterator[pa.RecordBatch]:
         yield from parquet.iter_batches(rows, row_groups=[number], use_threads=False)
 
 
-def copy_in_small_groups(path: str, copy: str) -> None:
+def copy_in_small_groups(path: str | IO[bytes], copy: str) -> None:
     """Write a file again with the same columns, field ids and rows, in row groups of at most BATCH_BYTES."""
     with open_parquet(path) as parquet:
         fields = parquet.schema_arrow

@@ -14,6 +14,7 @@ from dq_assets.audit.profiling.profiler import SCANNED, Profiler, Profiles
 from dq_assets.audit.profiling.segmenter import Segmenter
 from dq_assets.checks.monitors.monitor import ColumnsMonitor, Monitor
 from dq_assets.checks.monitors.segments import SegmentAnomaly
+from dq_assets.engines.remote.costs import is_remote
 from dq_assets.model.errors import DataError
 from dq_assets.model.partition import Grain, Partition
 from dq_assets.model.queries.relation import Relation
@@ -47,7 +48,7 @@ class Baseline:
             isinstance(check, SegmentAnomaly) for _, check in self.monitors
         )
         self.scans = (
-            self._table.tier < 3
+            (self._table.tier < 3 and not is_remote(subject.new))  # in a bucket, only a monitor is worth the bytes
             or self._has_segments
             or any(isinstance(check, ColumnsMonitor) and not (rule.where or rule.by) for rule, check in self.monitors)
         )

@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dq_assets.engines.footers import read_footer, row_count
+from dq_assets.engines.remote.files import REQUESTS_AT_ONCE
 from dq_assets.model.errors import DataError
 from dq_assets.model.privacy.masking import without_secrets
 from dq_assets.model.wording import counted
-
-THREADS = 16
 
 
 def require_intact(
@@ -39,7 +38,7 @@ def require_intact(
         return f"{location} has {counted(found, 'row')}, where the table lists {wanted:,}"
 
     remote = any(not location.startswith(("/", "file:")) for location in rows_by_file)
-    with ThreadPoolExecutor(THREADS) as pool:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         # Threads hide the wait for an object store, and only slow down a local disk.
         first = next(filter(None, (pool.map if remote else map)(fault, rows_by_file)), None)
         pool.shutdown(cancel_futures=True)

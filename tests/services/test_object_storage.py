@@ -1,17 +1,12 @@
 """Lakes in a bucket of moto's S3 server. Every client is given its endpoint, region and keys, so none looks further."""
 
 import json
-import socket
-import subprocess
-import sys
 import time
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
+from itertools import pairwise
 from uuid import uuid4
 
-import boto3
-import httpx
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -19,56 +14,26 @@ from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
 
 import dq_assets
+from benchmarks.bucket import KEY_ID, REGION, SECRET, running_server
+from dq_assets.engines import open_engine
+from dq_assets.model import sql
+from dq_assets.model.errors import TableMovedError
 from dq_assets.polling.poll import poll
+from dq_assets.tables.files.opening import open_data
 from tests.support.frames import DAY1, DAY2, PAYMENTS, payments, seen, values
 from tests.support.lake import compact, create
 from tests.support.leftovers import killed_at, later
 
 pytestmark = [pytest.mark.services, pytest.mark.filterwarnings("ignore:Delete operation did not match")]
 
-T, REGION = "finance.payments", "us-east-1"
-KEY_ID, SECRET = "AKIATESTKEYID0000001", "test-secret-that-must-not-show"
+T = "finance.payments"
 RULES = f"table: {T}\ntier: 1\nchecks:\n  - range: {{column: amount, min: 0, id: amount}}\n"
 
 
-@dataclass(frozen=True)
-class Server:
-    url: str
-    log: Path
-
-    def client(self):
-        keys = {"aws_access_key_id": KEY_ID, "aws_secret_access_key": SECRET}
-        return boto3.client("s3", endpoint_url=self.url, region_name=REGION, **keys)
-
-    def keys(self, bucket):
-        return [one["Key"] for one in self.client().list_objects_v2(Bucket=bucket).get("Contents", [])]
-
-    def check_keys(self, on):
-        """It knows no key, so while it checks them it refuses all."""
-        count, headers = "0" if on else "inf", {"content-type": "text/plain"}
-        httpx.post(
-            f"{self.url}/moto-api/reset-auth", content=count, headers=headers, trust_env=False
-        ).raise_for_status()
-
-    def data_reads(self):
-        return [line for line in self.log.read_text().splitlines() if "GET " in line and ".parquet" in line]
-
-
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    log = tmp_path_factory.mktemp("s3") / "log"
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
-        try:
-            deadline = time.monotonic() + 60
-            while "Running on" not in log.read_text():
-                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-                time.sleep(0.1)
-            yield Server(f"http://127.0.0.1:{port}", log)
-        finally:
-            process.terminate()
+def server():
+    with running_server() as server:
+        yield server
 
 
 @pytest.fixture
@@ -86,13 +51,8 @@ def iceberg(server, bucket):
     return {"catalog": {**catalog, "s3.endpoint": server.url, "s3.region": REGION, **keys}}
 
 
-def delta_options(server, key_id=KEY_ID, secret=SECRET):
-    keys = {"aws_access_key_id": key_id, "aws_secret_access_key": secret}
-    return {"aws_endpoint_url": server.url, "aws_region": REGION, "aws_allow_http": "true", **keys}
-
-
 def delta(server, bucket):
-    options = delta_options(server, "${LAKE_KEY_ID}", "${LAKE_SECRET}")
+    options = server.delta_options("${LAKE_KEY_ID}", "${LAKE_SECRET}")
     return {"type": "delta", "path": f"s3://{bucket}/lake", "catalog": options}
 
 
@@ -146,35 +106,35 @@ def test_watching_iceberg(start):
 
 
 def test_watching_delta_fetches_only_the_files_that_changed(start, server, bucket):
-    url, options = f"s3://{bucket}/lake/finance/payments", delta_options(server)
+    url, options = f"s3://{bucket}/lake/finance/payments", server.delta_options()
     layout = {"partition_by": ["day", "currency"], "storage_options": options}
     write_deltalake(url, payments(DAY1, [1, 2], currency="a b/%"), **layout)
     project = start(delta, RULES)
     assert (project.discover().added, judged(project)) == ([T], [(0, 2)])
     write_deltalake(url, payments(DAY2, [3, 4], [1, -1]), mode="append", **layout)
-    earlier = len(server.data_reads())
+    server.meter()
     assert (judged(project), judged(project), project.status(T)) == ([(1, 2)], [], "blocked")
-    fetched = server.data_reads()[earlier:]
-    assert fetched and all(str(DAY2) in line for line in fetched)
+    fetched = server.meter()
+    assert fetched and all(str(DAY2) in read.path for read in fetched)
     DeltaTable(url, storage_options=options).update({"amount": "1"}, predicate="id = 4")
     assert (judged(project), project.status(T)) == ([(0, 1)], "healthy")
     assert values(project.sql(f"SELECT DISTINCT currency FROM {T}"), "currency") == ["EUR", "a b/%"]
 
 
 def test_an_idle_delta_table_takes_one_request(start, server, bucket):
-    url, options = f"s3://{bucket}/lake/finance/payments", delta_options(server)
+    url, options = f"s3://{bucket}/lake/finance/payments", server.delta_options()
     write_deltalake(url, payments(DAY1, [1]), storage_options=options)
     project, now = start(delta, RULES), datetime.now(UTC)
     project.watch()
 
     def polled():
-        earlier = len(server.log.read_text().splitlines())
+        server.meter()
         found = poll(project.workspace, now, deadline=time.monotonic() + 60)
-        return len(found.due), [line for line in server.log.read_text().splitlines()[earlier:] if "payments" in line]
+        return len(found.due), [one for one in server.meter(ending="") if "payments" in one.path]
 
     polled()
     due, (request,) = polled()
-    assert due == 0 and "HEAD" in request and "00001.json" in request
+    assert due == 0 and request.method == "HEAD" and request.path.endswith("00001.json")
     write_deltalake(url, payments(DAY2, [2]), mode="append", storage_options=options)
     assert polled()[0] == 1
 
@@ -184,7 +144,7 @@ def test_refused_keys_fail_the_pass_and_are_not_shown(start, server, bucket, dq,
     project = start(source, RULES)
     if source is delta:
         write_deltalake(
-            f"s3://{bucket}/lake/finance/payments", payments(DAY1, [1]), storage_options=delta_options(server)
+            f"s3://{bucket}/lake/finance/payments", payments(DAY1, [1]), storage_options=server.delta_options()
         )
     else:
         create(project, T, payments(DAY1, [1]))
@@ -242,11 +202,11 @@ def test_watching_files_fetches_only_the_new_ones(start, server, bucket, dq):
     assert (project.discover().added, judged(project)) == (["finance.notes", T], [(0, 2)])
     server.client().delete_object(Bucket=bucket, Key="lake/finance/payments/_temporary/0/a.parquet")
     put(f"payments/day={DAY2}/a.parquet", parquet(id=[3, 4], amount=[1, -1]))
-    earlier = len(server.data_reads())
+    server.meter()
     assert (judged(project), project.status(T)) == ([(1, 2)], "blocked")
-    fetched = server.data_reads()[earlier:]
-    assert fetched and all(str(DAY2) in line for line in fetched)
-    assert (judged(project), server.data_reads()[earlier:]) == ([], fetched)
+    fetched = server.meter()
+    assert fetched and all(str(DAY2) in read.path for read in fetched)
+    assert (judged(project), server.meter()) == ([], [])
     put(f"payments/day={DAY2}/a.parquet", parquet(id=[3, 4], amount=[1, 11]))
     put("notes/a.csv", b"id,note\n1,a\n2,b,c\n")
     assert (judged(project), project.status(T)) == ([(0, 2)], "healthy")
@@ -259,3 +219,115 @@ def test_watching_files_fetches_only_the_new_ones(start, server, bucket, dq):
         server.check_keys(False)
     assert code and "failed with" in " ".join("".join(texts).split())
     assert SECRET not in str(texts) and KEY_ID not in str(texts)
+
+
+def wide(first, count=5000):
+    """Return rows of 40 columns, of which every hundredth has a negative amount."""
+    ids, random = np.arange(first, first + count), np.random.default_rng(first)
+    others = {f"c{number}": random.integers(2**40, size=count) for number in range(38)}
+    return pa.table({"id": ids, "amount": np.where(ids % 100, 1, -1), **others})
+
+
+def put_parquet(server, bucket, key, rows):
+    pq.write_table(rows, sink := pa.BufferOutputStream())
+    server.client().put_object(Bucket=bucket, Key=key, Body=sink.getvalue().to_pybytes())
+
+
+@pytest.fixture
+def wide_table(start, server, bucket):
+    """Start a project on a source, and return it with a function that adds a file and returns the file's size."""
+
+    def stored():
+        objects = server.client().list_objects_v2(Bucket=bucket).get("Contents", [])
+        return sum(one["Size"] for one in objects if one["Key"].endswith(".parquet"))
+
+    def open_with(source, rules):
+        project = start(source, rules)
+
+        def append(rows):
+            before = stored()
+            if source is iceberg:
+                project.catalog.create_namespace_if_not_exists("finance")
+                project.catalog.create_table_if_not_exists(T, rows.schema).append(rows)
+            elif source is delta:
+                url = f"s3://{bucket}/lake/finance/payments"
+                write_deltalake(url, rows, mode="append", storage_options=server.delta_options())
+            else:
+                put_parquet(server, bucket, f"lake/finance/payments/{uuid4().hex}.parquet", rows)
+            server.meter()
+            return stored() - before
+
+        return project, append
+
+    yield open_with
+    server.meter()
+
+
+def fetched_once(reads):
+    """Return how many bytes were fetched, after checking that none was fetched twice."""
+    parts = sorted((one.path, *map(int, one.part[6:].split("-"))) for one in reads if one.method == "GET")
+    assert all(one[0] != other[0] or one[2] < other[1] for one, other in pairwise(parts)), parts
+    return sum(one.size for one in reads)
+
+
+@pytest.mark.parametrize("source", [iceberg, delta, files])
+def test_a_pass_fetches_only_the_columns_that_it_judges(wide_table, server, source):
+    rules = RULES + "  - unique: id\ndefaults: {null_share: off, category_drift: off, segments: off}"
+    project, append = wide_table(source, rules)
+    size = append(wide(0))
+    assert judged(project) == [(50, 5000)]
+    assert 0 < fetched_once(server.meter()) < 0.15 * size
+    size = append(wide(5000))
+    assert judged(project) == [(50, 5000)]
+    assert 0 < fetched_once(server.meter()) < 0.15 * size
+    server.meter(cut_over=18_000)
+    with pytest.raises(dq_assets.DataError, match=r"s3://.*\.parquet"):
+        project.sql(f"SELECT max(c7) FROM {T}")
+    server.meter()
+    assert values(project.sql(f"SELECT count(c7) AS id FROM {T}")) == [10_000]
+
+
+@pytest.mark.parametrize("source", [iceberg, delta])
+def test_a_query_opens_only_the_files_that_its_where_can_match(wide_table, server, source):
+    project, append = wide_table(source, RULES)
+    for first in range(0, 40, 10):
+        append(wide(first, 10))
+    assert values(project.sql(f"SELECT id FROM {T} WHERE id >= 12 AND id < 14")) == [12, 13]
+    assert len({read.path for read in server.meter()}) == 1
+
+
+def test_checking_a_url(server, bucket, tmp_path, monkeypatch):
+    for name, value in server.environment().items():
+        monkeypatch.setenv(name, value)
+    rules = tmp_path / "rules.yaml"
+    rules.write_text(RULES + "  - range: {column: part, max: 1}")
+    for part in (1, 2):
+        put_parquet(server, bucket, f"out/part={part}/a [b].parquet", wide(5000 * part))
+    put_parquet(server, bucket, "out/_temporary/a.parquet", wide(0, 1))
+    server.client().put_object(Bucket=bucket, Key="out/_SUCCESS", Body=b"")
+
+    def checked(path):
+        return dq_assets.check(rules, {T: f"s3://{bucket}/{path}"})
+
+    server.meter()
+    assert [one.failing_rows for one in checked("out/")] == [100, 5000]
+    assert fetched_once(server.meter()) < 0.15 * 2 * wide(0).nbytes
+    assert [one.failing_rows for one in checked("out/*=1/*.parquet")] == [50, 0]
+    assert [one.failing_rows for one in checked("out/part=2/a [b].parquet")] == [50, None]
+    assert all("no file matches" in one.message for one in checked("ou"))
+    server.client().put_object(Bucket=bucket, Key="out/part=1/b.csv", Body=b"id\n1")
+    assert all("has text files" in one.message for one in checked("out"))
+    server.client().put_object(Bucket=bucket, Key="out/_delta_log/0.json", Body=b"{}")
+    for path in ("out", "out/part=2"):
+        assert all("is the folder of a Delta table" in one.message for one in checked(path))
+
+
+def test_an_object_that_is_replaced_between_two_reads_is_refused(server, bucket, monkeypatch):
+    for name, value in server.environment().items():
+        monkeypatch.setenv(name, value)
+    put_parquet(server, bucket, "a.parquet", wide(0))
+    with open_engine() as engine:
+        rows = open_data(T, f"s3://{bucket}/a.parquet", engine)
+        put_parquet(server, bucket, "a.parquet", wide(0, 6000))
+        with pytest.raises(TableMovedError, match=r"a\.parquet changed while it was being read"):
+            engine.run(rows.select(sql.column("c3")))

@@ -8,6 +8,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dq_assets.engines.footers import FooterStatistics, row_count
+from dq_assets.engines.remote.files import RemoteParquet
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.queries.relation import (
@@ -113,7 +114,7 @@ class _Numberer:
             self.size += len(source.table)
             table = source.table.append_column(POSITION_COLUMN, pa.arange(first, self.size))
             return Frame(source.origin, table) if self.only is None else self._some(source, table, first)
-        if not isinstance(source, ParquetFiles):
+        if not isinstance(source, ParquetFiles) or isinstance(source, RemoteParquet):
             raise _NoPositionsError
         if source not in self.file_rows:
             self.file_rows[source] = _file_rows(source)

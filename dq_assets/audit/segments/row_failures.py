@@ -13,10 +13,12 @@ from dq_assets.audit.faults import contained
 from dq_assets.audit.planner import Planner
 from dq_assets.audit.results import to_result
 from dq_assets.audit.row_rules import RowRule
-from dq_assets.audit.segments.columns import segment_columns
+from dq_assets.audit.segments.columns import candidate_columns, segment_columns
 from dq_assets.audit.segments.locating import Located, locate_each
 from dq_assets.audit.segments.ranking import could_be_explained
 from dq_assets.audit.segments.search import Search
+from dq_assets.engines.base import is_embedded
+from dq_assets.engines.remote.costs import costly_columns, is_remote
 from dq_assets.model.check import Verdict
 from dq_assets.model.errors import DqError
 from dq_assets.model.privacy.masking import Json
@@ -47,7 +49,9 @@ def with_segments(
     @cache
     def columns_of(rows: Relation) -> list[Column]:
         table = next(rule.scope.table for rules in scans.values() for rule in rules.values())
-        return segment_columns(rows, table, planner)
+        is_chosen_here = table.segments is None and is_embedded(planner.engine) and is_remote(rows)
+        names = [column.name for column in candidate_columns(rows, table)] if is_chosen_here else []
+        return segment_columns(rows, table, planner, without=costly_columns(rows, names) if names else ())
 
     for (rows, _), rules in scans.items():
         with _unless_it_fails(rows):

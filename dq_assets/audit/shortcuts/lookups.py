@@ -10,6 +10,7 @@ from sqlglot import exp
 from dq_assets.audit.marks.numbering import Numbered
 from dq_assets.audit.shortcuts import bitmaps, hashes, packed_keys
 from dq_assets.engines.base import Runner
+from dq_assets.engines.remote.files import RemoteParquet
 from dq_assets.model import sql
 from dq_assets.model.columns.types import is_text
 from dq_assets.model.queries import keys
@@ -131,5 +132,7 @@ def worth_gathering(wanted: Iterable[Measure]) -> list[exp.Expr]:
 def _is_scattered(rows: Relation) -> bool:
     files = attachment(rows.tree)
     if not isinstance(files, ParquetFiles) or len(files.paths) < MANY_FILES:
+        return False
+    if isinstance(files, RemoteParquet):  # a copy would fetch every column
         return False
     return 0 < files.rows <= SMALL_FILE_ROWS * len(files.paths) and len(rows.schema) <= GATHERED_COLUMNS

@@ -183,6 +183,7 @@ class SparkEngine:
             case CatalogRows() if source.options == self._options:
                 return self._frame(source.query)
             case Stream():
+                self._resources.callback(source.release)
                 return self._staged(source.schema, source.batches())
             case ParquetFiles() | Frame():
                 return self._converted(source)

@@ -154,6 +154,10 @@ class Stream(Input):
 
     schema: pa.Schema
     batches: Callable[[], Iterable[pa.RecordBatch]]
+    # Gives a query of the same rows, of which DuckDB fetches only what it needs. Building it may cost requests.
+    in_parts: Callable[[], exp.Expr] | None = field(default=None, kw_only=True)
+    # Frees what reading them has kept. An engine calls it when its session ends.
+    release: Callable[[], None] = field(default=lambda: None, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)

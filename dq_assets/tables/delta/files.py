@@ -1,7 +1,7 @@
 """Reads a Delta table's data files as a relation, with the partition values and column names from the log."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, reduce
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from sqlglot import exp
 
+from dq_assets.engines.remote.files import RemoteFiles, RemoteParquet
 from dq_assets.model import sql
 from dq_assets.model.columns.types import find_field, sql_type, storable, storable_schema
 from dq_assets.model.errors import DataError
@@ -69,8 +70,26 @@ class FileLayout:
     def partition_fields(self) -> dict[str, pa.Field]:
         return {self.stored_name(one): one for one in self.fields if one.name in self.partition_columns}
 
+    @cached_property
+    def _remote(self) -> RemoteFiles:
+        return RemoteFiles(self.storage.open, lambda location: self.storage.errors(f"{self.table}: {location}"))
+
+    def _open(self, location: str) -> pa.NativeFile:
+        return self.storage.open(location) if local_path(location) else self._remote.file(location).open()
+
+    def _footer(self, location: str) -> pa.NativeFile:
+        return self.storage.open(location) if local_path(location) else self._remote.file(location).footer()
+
     def read(self, files: Sequence[DataFile], origin: exp.Expr, *, with_file: bool = False) -> Relation:
         schema = self.schema.append(pa.field(FILE_COLUMN, pa.string())) if with_file else self.schema
+        return self._read(files, origin, schema, remote=False).shown_as(origin)
+
+    def _read(self, files: Sequence[DataFile], origin: exp.Expr, schema: pa.Schema, *, remote: bool) -> Relation:
+        """Return the files' rows. An engine reads the local ones in place or, with `remote`, the others."""
+        with_file = FILE_COLUMN in schema.names
+
+        def is_direct(file: DataFile) -> bool:
+            return remote != bool(local_path(file.location)) and self._plain_columns(file) is not None
 
         def batches() -> Iterator[pa.RecordBatch]:
             for file in indirect:
@@ -80,22 +99,31 @@ class FileLayout:
         @cache
         def intact() -> None:  # the footers of the others have just been read
             with self.storage.errors(self.table):
-                require_intact(self.table, dict.fromkeys(file.location for file in indirect), self.storage.open)
+                require_intact(self.table, dict.fromkeys(file.location for file in indirect), self._footer)
+
+        @cache
+        def in_parts() -> exp.Expr:  # put off, since most relations are pruned first, or never read
+            intact()
+            return self._read(indirect, origin, schema, remote=True).select()
 
         with self.storage.errors(self.table):
-            direct = [file for file in files if self._plain_columns(file) is not None]
-            indirect = [file for file in files if self._plain_columns(file) is None]
+            direct = [file for file in files if is_direct(file)]
+            indirect = [file for file in files if not is_direct(file)]
             parts = [self._in_place(direct, origin, schema)] if direct else []
             if indirect:
-                parts.append(Relation(self.table, leaf(Stream(origin, schema, batches, require_intact=intact)), schema))
-            return reduce(Relation.union, parts or [empty(self.table, schema)]).shown_as(origin)
+                stream = Stream(origin, schema, batches, require_intact=intact, release=self._remote.release)
+                if not remote and not all(local_path(file.location) for file in indirect):
+                    stream = replace(stream, in_parts=in_parts)
+                parts.append(Relation(self.table, leaf(stream), schema))
+            return reduce(Relation.union, parts or [empty(self.table, schema)])
 
     def _plain_columns(self, file: DataFile) -> frozenset[str] | None:
         """Return the file's stored column names, or None if an engine cannot read the file directly."""
-        if file.kept or not local_path(file.location):
+        if file.kept:
             return None
         if file.location not in self._footers:
-            footer = pq.read_schema(file.location)
+            with self._footer(file.location) as end:
+                footer = pq.read_schema(end)
             found = [(one, find_field(footer, self.stored_name(one))) for one in self.fields]
             # Spark's INT96 timestamps have no zone, and an engine would take them for local time.
             plain = all(storable(one.type) == storable(stored.type) for one, stored in found if stored)
@@ -108,7 +136,10 @@ class FileLayout:
         with_file = FILE_COLUMN in schema.names
         present = frozenset().union(*(self._plain_columns(file) or () for file in files))
         paths, divided_by = [file.location for file in files], self.partition_fields
-        stored = Relation("stored", leaf(ParquetFiles(origin, paths, None, with_file or bool(divided_by))), self.schema)
+        source = ParquetFiles(origin, paths, None, with_file or bool(divided_by))
+        if not local_path(paths[0]):
+            source = RemoteParquet.of(source, list(map(self._remote.file, paths)))
+        stored = Relation("stored", leaf(source), self.schema)
 
         def value(column: pa.Field) -> exp.Expr:
             name = self.stored_name(column)
@@ -129,7 +160,7 @@ class FileLayout:
         return Relation(self.table, query, schema)
 
     def _batches(self, file: DataFile) -> Iterator[pa.RecordBatch]:
-        with self.storage.errors(self.table), self.storage.open(file.location) as stream:
+        with self.storage.errors(self.table), self._open(file.location) as stream:
             kept, start = file.kept() if file.kept else None, 0
             parquet = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", pre_buffer=False)
             for stored in parquet.iter_batches(use_threads=False):

@@ -127,6 +127,7 @@ class _Commit:
         last, files = self.last, {}
         changed = [file for file in self.listing.files if not last.has(file.path, file.stamp)]
         waiting.let_settle(self.table.storage, changed, last.files)
+        self.table.fetch_footers(changed if keeps else self.listing.files)
         for position, file in enumerate(self.listing.files):
             in_folders = {key: values[position] for key, values in named.partitions.items()}
             if last.has(file.path, file.stamp):

@@ -1,6 +1,6 @@
 """Reads what a manifest records of one finished file: its schema, its rows, and the partitions that they lie in."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
@@ -13,6 +13,7 @@ from sqlglot import exp
 from dq_assets.engines import open_engine
 from dq_assets.engines.base import Engine, EngineChoice
 from dq_assets.engines.footers import FooterStatistics, read_footer
+from dq_assets.engines.remote.files import RemoteFile, RemoteFiles, fetch_footers
 from dq_assets.model import sql
 from dq_assets.model.columns.types import find_field, is_moment, is_text, loses_meaning, sql_type, storable
 from dq_assets.model.errors import DataError, EngineError
@@ -37,6 +38,8 @@ class TableFiles:
     storage: Storage
     spec: TableSpec | None
     engine_choice: EngineChoice
+    # None on a disk.
+    remote: RemoteFiles | None
 
     @property
     def zone(self) -> tzinfo:
@@ -48,6 +51,29 @@ class TableFiles:
 
     def location(self, path: str) -> str:
         return f"{self.storage.root}/{path}"
+
+    def remote_file(self, path: str, stamp: str) -> RemoteFile:
+        assert self.remote
+        return self.remote.file(self.location(path), stamp)
+
+    def open(self, path: str, stamp: str) -> pa.NativeFile:
+        return self.storage.open(path) if self.storage.is_local else self.remote_file(path, stamp).open()
+
+    def footer(self, path: str, stamp: str) -> pa.NativeFile:
+        return self.storage.open(path) if self.storage.is_local else self.remote_file(path, stamp).footer()
+
+    def fetch_footers(self, files: Iterable[Entry]) -> None:
+        """Fetch the footers of a bucket's Parquet files several at a time, before they are measured one by one."""
+        if not self.storage.is_local:
+            fetch_footers([self.remote_file(one.path, one.stamp) for one in files if format_of(one.name) == PARQUET])
+
+    def on_disk(self, stamps: Mapping[str, str]) -> AbstractContextManager[list[str]]:
+        """Give paths on this machine to the files, which are named by their paths and stamps."""
+        return on_disk(self.storage, list(stamps), lambda path: self.open(path, stamps[path]))
+
+    def release(self) -> None:
+        if self.remote:
+            self.remote.release()
 
     def engine(self) -> AbstractContextManager[Engine]:
         return open_engine(self.engine_choice, self.zone)
@@ -84,7 +110,7 @@ def measure(
         if format_of(file.name) == PARQUET:
             opened = _parquet(table, file)
         else:
-            opened = _text(table, stack.enter_context(on_disk(table.storage, [file.path]))[0], engine())
+            opened = _text(table, stack.enter_context(table.on_disk({file.path: file.stamp}))[0], engine())
         for key, value in in_folders.items():
             _require_agreement(table.location(file.path), opened, key, value, engine)
         partitions = _partitions(opened, by, table.zone, engine) if by else ()
@@ -124,7 +150,7 @@ def _readable(schema: pa.Schema) -> pa.Schema:
 def _parquet(table: TableFiles, file: Entry) -> _Opened:
     location = table.location(file.path)
     statistics = FooterStatistics([location])
-    with table.storage.open(file.path) as opened:
+    with table.footer(file.path, file.stamp) as opened:
         try:
             statistics.footers = [read_footer(opened)]
         except pa.ArrowInvalid as error:
@@ -136,8 +162,9 @@ def _parquet(table: TableFiles, file: Entry) -> _Opened:
     require_distinct_names(f"{table.name} in {location}", schema.names)
 
     def rows_with(column: str) -> Relation:
-        with table.storage.open(file.path) as opened:
-            values = pq.ParquetFile(opened, coerce_int96_timestamp_unit="us").read([column])
+        with table.open(file.path, file.stamp) as opened:
+            parquet = pq.ParquetFile(opened, metadata=statistics.footers[0], coerce_int96_timestamp_unit="us")
+            values = parquet.read([column])
         return open_frame(table.name, values)
 
     return _Opened(_readable(schema), statistics, rows_with)

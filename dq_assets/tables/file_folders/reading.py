@@ -10,6 +10,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dq_assets.engines.base import Engine
+from dq_assets.engines.remote.files import RemoteParquet
 from dq_assets.model import sql
 from dq_assets.model.columns.casts import altered_by_cast
 from dq_assets.model.columns.types import find_field, is_text, sql_type, storable_schema, type_name, widens
@@ -30,7 +31,7 @@ from dq_assets.model.queries.relation import (
 )
 from dq_assets.tables.file_folders.manifest import FileRecord, Manifest, folder_value
 from dq_assets.tables.file_folders.measuring import TableFiles
-from dq_assets.tables.file_folders.storage import on_disk, storage_errors
+from dq_assets.tables.file_folders.storage import storage_errors
 from dq_assets.tables.files.folders import PARQUET, DataFiles
 
 Files = Mapping[str, FileRecord]
@@ -73,12 +74,12 @@ class Reader:
         name, kinds = self.table.name, defaultdict[object, dict[str, FileRecord]](dict)
         for path, file in files.items():
             kinds[file.shape, file.delimiter, self._without_values(file)][path] = file
-        in_place = self.table.storage.is_local and self.manifest.format == PARQUET and len(kinds) <= MAX_KINDS_IN_PLACE
+        in_place = self.manifest.format == PARQUET and len(kinds) <= MAX_KINDS_IN_PLACE
         direct = [alike for alike in kinds.values() if in_place and not self._risky_casts(_any(alike))]
         copied = [alike for alike in kinds.values() if not in_place or self._risky_casts(_any(alike))]
-        parts = [self._fitted(self._parquet([*map(self.table.location, alike)], alike), alike) for alike in direct]
+        parts = [self._fitted(self._parquet(alike), alike) for alike in direct]
         if copied:
-            stream = Stream(self.origin, self._schema, lambda: self._batches(copied))
+            stream = Stream(self.origin, self._schema, lambda: self._batches(copied), release=self.table.release)
             parts.append(Relation(name, leaf(stream), self._schema))
         rows, schema = reduce(Relation.union, parts or [empty(name, self._schema)]), self.manifest.arrow_schema
         # A column with no type stays so, for a rule of any type to be asked of it.
@@ -87,7 +88,7 @@ class Reader:
         return Relation(name, leaf(shown), schema, RecordedStatistics(self.manifest, list(files.values())))
 
     def _require_unchanged(self, files: Files) -> None:
-        # An object is replaced whole, and the next poll sees that.
+        # An object is replaced whole, and the next poll sees that. One that is read in parts is looked at again then.
         for path, file in files.items() if self.table.storage.is_local else ():
             with storage_errors(self.table.name):
                 now = self.table.storage.stat(path)
@@ -111,9 +112,12 @@ class Reader:
             if own.name not in file.blank and not widens(own.type, column.type) and not is_text(column.type)
         ]
 
-    def _parquet(self, paths: list[str], alike: Files) -> tuple[Relation, list[str]]:
+    def _parquet(self, alike: Files, copies: list[str] | None = None) -> tuple[Relation, list[str]]:
+        paths = copies or list(map(self.table.location, alike))
         size, first = sum(file.rows for file in alike.values()), _any(alike)
         files = ParquetFiles(self.origin, paths, with_file_column=bool(first.values), rows=size)
+        if not copies and not self.table.storage.is_local:
+            files = RemoteParquet.of(files, [self.table.remote_file(path, file.stamp) for path, file in alike.items()])
         return Relation("stored", leaf(files), self.manifest.schema_of(first)), paths
 
     def _fitted(self, read: tuple[Relation, list[str]], alike: Files) -> Relation:
@@ -161,10 +165,10 @@ class Reader:
                 self._require_unchanged(some)
 
     def _batches_of(self, alike: Files) -> Iterator[pa.RecordBatch]:
-        table = self.table
-        with storage_errors(table.name), on_disk(table.storage, list(alike)) as paths, table.engine() as engine:
+        table, stamps = self.table, {path: file.stamp for path, file in alike.items()}
+        with storage_errors(table.name), table.on_disk(stamps) as paths, table.engine() as engine:
             if self.manifest.format == PARQUET:
-                parts = [(self._parquet(paths, alike), alike)]
+                parts = [(self._parquet(alike, paths), alike)]
             else:
                 parts = self._parsed(paths, alike, engine)
             for read, files in parts:

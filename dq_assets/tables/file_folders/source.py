@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import lru_cache
 from typing import ClassVar
 
+from dq_assets.engines.remote.files import RemoteFiles
 from dq_assets.model.clock import current_time
 from dq_assets.model.errors import DataError, VersionGoneError
 from dq_assets.model.names import TableName
@@ -15,11 +17,13 @@ from dq_assets.tables.file_folders.commits import catch_up
 from dq_assets.tables.file_folders.listing import Folders, Listing, warn_once
 from dq_assets.tables.file_folders.manifest import History
 from dq_assets.tables.file_folders.measuring import TableFiles
-from dq_assets.tables.file_folders.storage import open_storage, storage_errors
+from dq_assets.tables.file_folders.storage import Bucket, open_storage, remote_files, storage_errors
 from dq_assets.tables.file_folders.version import FolderVersion
 from dq_assets.tables.file_folders.waiting import Waits, wait_records
 from dq_assets.tables.quarantine_lake import QUARANTINE_OPTION, QuarantineLake
 from dq_assets.tables.registry import SourceRequest
+
+OPEN_TABLES = 8
 
 
 def connect(request: SourceRequest) -> "FilesSource":
@@ -39,6 +43,11 @@ class FilesSource:
         self._storage = open_storage(self._subject, request.root, path, options, request.engine.limits.wait)
         self._quarantine = QuarantineLake(request, self.type_)
         self._shown = without_secrets(self._storage.root)
+        # A pass opens a table more than once, and should fetch its footers only the first time.
+        self._remote_files = lru_cache(OPEN_TABLES)(self._new_remote_files)
+
+    def _new_remote_files(self, table: str) -> RemoteFiles | None:
+        return remote_files(table, self._storage) if isinstance(self._storage, Bucket) else None
 
     def require_folder(self) -> Folders:
         """Return the source's folders. Raises DataError if they cannot be listed, lest all seem to vanish."""
@@ -100,7 +109,7 @@ class FilesSource:
         if is_quarantine(table):
             return self._quarantine.open(table, version)
         request, folders = self._request, self.require_folder()
-        files = TableFiles(table, self._storage, request.spec_of(table), request.engine)
+        files = TableFiles(table, self._storage, request.spec_of(table), request.engine, self._remote_files(table))
         history = History(request.shared, TableName(name_in_source(table, request.name)))
         waits = Waits(request.shared, table, timedelta(seconds=request.write_wait))
         try:

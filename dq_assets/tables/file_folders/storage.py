@@ -1,9 +1,10 @@
 """Lists and fetches files, on a disk or in a bucket. Paths are relative to the source's folder."""
 
 import os
+import posixpath
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -14,14 +15,16 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow.fs import FileInfo, FileSelector, FileType
 
+from dq_assets.engines.remote.files import REQUESTS_AT_ONCE, RemoteFile, RemoteFiles, at_once
 from dq_assets.engines.scratch import scratch_folder
-from dq_assets.model.errors import DataError
+from dq_assets.model.errors import DataError, TableMovedError
 from dq_assets.model.privacy.masking import without_secrets
 from dq_assets.tables.base import local_path
 
 _SCHEMES = ("s3", "s3a", "gs", "gcs", "abfs", "abfss")
 _OPTIONS = ("s3.", "client.", "gcs.", "adls.")
 _BILLION = 10**9
+_COPIED_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -162,6 +165,33 @@ class Bucket:
     def open(self, path: str) -> pa.NativeFile:
         return self._system.open_input_file(f"{self._prefix}/{path}")
 
+    def glance(self, paths: Sequence[str]) -> list[Entry]:
+        """Return the objects at these paths, and perhaps others. Their times may be cut to whole seconds."""
+        if len(paths) > REQUESTS_AT_ONCE:
+            return self._list(posixpath.commonpath(list(map(posixpath.dirname, paths))), recursive=True)
+        found = at_once(self._system.get_file_info, [f"{self._prefix}/{path}" for path in paths])
+        return [self._entry(one) for one in found if one.type == FileType.File]
+
+
+def remote_files(subject: str, bucket: Bucket) -> RemoteFiles:
+    """Return a reader of a bucket's objects, which are asked for by their locations and their entries' stamps."""
+
+    def path_of(location: str) -> str:
+        return location.removeprefix(f"{bucket.root}/")
+
+    def require_unchanged(files: Sequence[RemoteFile]) -> None:
+        with storage_errors(subject):
+            now = {entry.path: entry for entry in bucket.glance([path_of(file.location) for file in files])}
+        for file in files:
+            entry, (size, modified_ns, _) = now.get(path_of(file.location)), map(int, file.stamp.split())
+            if entry is None or entry.size != size or abs(entry.modified_ns - modified_ns) >= _BILLION:
+                raise TableMovedError(f"{file.location} changed while it was being read; try again")
+
+    def errors(location: str) -> AbstractContextManager[None]:
+        return storage_errors(f"{subject}: {location}")
+
+    return RemoteFiles(lambda location: bucket.open(path_of(location)), errors, require_unchanged)
+
 
 def open_storage(subject: str, project: Path, path: str, options: Mapping[str, str], wait: timedelta) -> Storage:
     if unknown := [key for key in options if not key.startswith(_OPTIONS)]:
@@ -187,7 +217,7 @@ def storage_errors(subject: str) -> Iterator[None]:
 
 
 @contextmanager
-def on_disk(storage: Storage, paths: Sequence[str]) -> Iterator[list[str]]:
+def on_disk(storage: Storage, paths: Sequence[str], opened: Callable[[str], pa.NativeFile]) -> Iterator[list[str]]:
     """Yield the files' paths on this machine. Those in a bucket are copied, and errors still name the originals."""
     if storage.is_local:
         yield [f"{storage.root}/{path}" for path in paths]
@@ -195,10 +225,13 @@ def on_disk(storage: Storage, paths: Sequence[str]) -> Iterator[list[str]]:
     with scratch_folder() as folder:
         # An object's key may hold "..", so only its last part names the copy.
         copies = {path: folder / str(number) / path.rpartition("/")[2] for number, path in enumerate(paths)}
-        for path, copy in copies.items():
-            copy.parent.mkdir()
-            with storage.open(path) as original, copy.open("wb") as target:
-                shutil.copyfileobj(original, target, 2**24)
+
+        def fetch(path: str) -> None:
+            copies[path].parent.mkdir()
+            with opened(path) as original, copies[path].open("wb") as target:
+                shutil.copyfileobj(original, target, _COPIED_BYTES)
+
+        at_once(fetch, copies)
         try:
             yield list(map(str, copies.values()))
         except DataError as error:

@@ -83,7 +83,7 @@ class FolderVersion(UntracedVersion):
 
         def prune(name: str, low: Any, high: Any) -> Relation:
             column = find_field(self.schema, name)
-            if column is None or not has_exact_bounds(column.type):
+            if column is None or not (has_exact_bounds(column.type) or column.name in self.partition_columns):
                 return rows
             bounds = {path: self.manifest.statistics_of(file, column) for path, file in files.items()}
             return self._read({path: files[path] for path in files if may_overlap(bounds[path], low, high)}, origin)

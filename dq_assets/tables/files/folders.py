@@ -2,12 +2,14 @@
 
 import glob
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
 import pyarrow as pa
 
+from dq_assets.engines.remote.files import RemoteFile
 from dq_assets.model.errors import DataError
 from dq_assets.model.values import listing
 from dq_assets.tables.files.text_files import open_text
@@ -25,7 +27,7 @@ _NOTE_NAMES = ("readme", "license", "manifest", "thumbs.db", "desktop.ini")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods")
 _HEADER_CHARACTERS = 10_000
 _HIDDEN = ("_", ".")
-_TABLE_MARKS = {"_delta_log": "a Delta", "metadata/*.metadata.json*": "an Iceberg", ".hoodie": "a Hudi"}
+TABLE_MARKS = {"_delta_log": "a Delta", "metadata/*.metadata.json*": "an Iceberg", ".hoodie": "a Hudi"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class DataFiles:
     pattern: str | None
     # For each `key=value` folder name, the value of each file, as text.
     partitions: dict[str, list[str | None]] = field(default_factory=dict)
+    # One for each path, if they are in a bucket.
+    remote: Sequence[RemoteFile] = ()
 
 
 def find_files(table: str, given: Path) -> DataFiles:
@@ -49,7 +53,7 @@ def find_files(table: str, given: Path) -> DataFiles:
         paths = _matches(pattern)
         _refuse_table_folders(table, base, paths)
         if not any(part.startswith(_HIDDEN) for part in given.relative_to(base).parts):
-            paths = _without_hidden(base, paths)
+            paths = without_hidden(base, paths)
         if not paths:
             raise DataError(f"no file matches {given}, given for {table}; check the path")
     exact = pattern if _matches(pattern) == paths else None
@@ -89,7 +93,7 @@ def _in_folder(table: str, folder: Path) -> list[str]:
     except OSError as error:
         raise DataError(f"{folder}, given for {table}, cannot be listed: {error}") from None
     _refuse_table_folders(table, folder, found)
-    visible = _without_hidden(folder, [str(Path(path)) for path in found])
+    visible = without_hidden(folder, [str(Path(path)) for path in found])
     kept = [path for path in visible if not _is_note(Path(path))]
     for doubtful in reversed(PERHAPS_DATA):
         if surer := [path for path in kept if suffix(path) != doubtful]:
@@ -124,7 +128,7 @@ def is_note_name(name: str) -> bool:
     return suffix(name) in _NOTES or name.lower() in _NOTE_NAMES
 
 
-def _without_hidden(base: Path, paths: list[str]) -> list[str]:
+def without_hidden(base: Path, paths: list[str]) -> list[str]:
     """Drop writers' own files, such as _SUCCESS and _temporary. As in Spark, _key=1 is a partition and stays."""
 
     def is_hidden(path: str) -> bool:
@@ -146,12 +150,16 @@ def _refuse_table_folders(table: str, base: Path, paths: list[str]) -> None:
         top = top.parent
     inside = {Path(path).absolute().parent for path in paths}
     for folder in sorted({one for start in inside for one in (start, *start.parents) if one.is_relative_to(top)}):
-        for mark, kind in _TABLE_MARKS.items():
+        for mark, kind in TABLE_MARKS.items():
             if any(folder.glob(mark)):
-                raise DataError(
-                    f"{folder}, given for {table}, is the folder of {kind} table, whose files may hold deleted rows; "
-                    "read it through a source in dq.yaml, or give its rows as a frame"
-                )
+                raise table_folder_error(table, str(folder), kind)
+
+
+def table_folder_error(table: str, folder: str, kind: str) -> DataError:
+    return DataError(
+        f"{folder}, given for {table}, is the folder of {kind} table, whose files may hold deleted rows; "
+        "read it through a source in dq.yaml, or give its rows as a frame"
+    )
 
 
 def folder_partitions(base: Path, paths: list[str]) -> dict[str, list[str | None]]:

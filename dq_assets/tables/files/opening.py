@@ -18,6 +18,7 @@ from dq_assets.model.errors import DataError
 from dq_assets.model.queries.relation import FILE_COLUMN, Relation, Stream, leaf
 from dq_assets.model.selection import columns_in
 from dq_assets.model.table import Rule, TableSpec
+from dq_assets.tables.files.buckets import find_objects, is_url
 from dq_assets.tables.files.code_columns import code_columns, number_columns
 from dq_assets.tables.files.folder_columns import with_folder_columns
 from dq_assets.tables.files.folders import CSV, PARQUET, DataFiles, find_files
@@ -67,7 +68,7 @@ def open_data(
     *,
     to_publish: bool = False,
 ) -> Relation:
-    """Open a path, a folder, a glob or a frame as a relation. Text files are read as the `declared` types.
+    """Open a path, a folder, a glob, a URL or a frame as a relation. Text files are read as the `declared` types.
 
     If the `table` has columns under `pii:`, a CSV's first row counts as a header only if it names a known column.
     `keys` are the columns in which other tables' rules look up their keys. With `to_publish`, a file is refused if
@@ -79,7 +80,9 @@ def open_data(
         return open_stream(name, data, engine)
     if not is_path(data):
         return open_frame(name, data)
-    files, types = find_files(name, Path(data).expanduser()), declared or {}
+    in_bucket = is_url(data) and not to_publish
+    files = find_objects(name, data, engine.limits) if in_bucket else find_files(name, Path(data).expanduser())
+    types = declared or {}
     parquet = ParquetReader(name, files) if files.format == PARQUET else None
     if parquet and to_publish:
         parquet.require_exact()

@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 from sqlglot import exp
 
 from dq_assets.engines.base import Engine
-from dq_assets.engines.footers import FooterStatistics
+from dq_assets.engines.footers import FooterStatistics, read_footer
+from dq_assets.engines.remote.files import RemoteFile, RemoteParquet, at_once
 from dq_assets.model import sql
 from dq_assets.model.columns.casts import altered_by_cast, common_type
 from dq_assets.model.columns.types import CAST_IT, find_field, loses_meaning, nested_types, type_name
@@ -26,6 +27,8 @@ class ParquetReader:
         self._name, self._files = name, files
         self._statistics = FooterStatistics(files.paths)
         try:
+            if files.remote:
+                self._statistics.footers = at_once(_remote_footer, files.remote)
             footers = self._statistics.footers
         except DataError as error:
             if all(suffix(path) == ".parquet" for path in files.paths):
@@ -75,8 +78,16 @@ class ParquetReader:
     def _part(self, paths: list[str], engine: Engine) -> Relation:
         size = self._statistics.rows * len(paths) // len(self._files.paths)
         with_file = bool(self._files.partitions)
-        rows = leaf(ParquetFiles(self.origin, paths, with_file_column=with_file, alike=True, rows=size))
+        files = ParquetFiles(self.origin, paths, with_file_column=with_file, alike=True, rows=size)
+        if remote := {file.location: file for file in self._files.remote}:
+            files = RemoteParquet.of(files, [remote[path] for path in paths])
+        rows = leaf(files)
         return Relation(self._name, rows, engine.describe(sql.select(source=rows)))
+
+
+def _remote_footer(file: RemoteFile) -> pq.FileMetaData:
+    with file.owner.errors(file.location):
+        return read_footer(file.footer())
 
 
 def _kind(footer: pq.FileMetaData) -> tuple[pa.Schema, tuple[str, ...]]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, lru_cache, reduce
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial, reduce
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from pyiceberg.types import NestedField, StructType, TimestamptzType
 from sqlglot import exp
 
 from dq_assets.engines.footers import read_footer
+from dq_assets.engines.remote.files import RemoteFiles, RemoteParquet
 from dq_assets.model.errors import DataError, UnsupportedTableError
 from dq_assets.model.privacy.masking import without_secrets
 from dq_assets.model.queries.relation import FILE_COLUMN, ParquetFiles, Relation, Stream, empty, leaf
@@ -46,12 +47,34 @@ def require_distinct_names(name: str, schema: Schema) -> None:
                 )
 
 
+def remote_files(name: str, table: Table) -> RemoteFiles:
+    """Return a reader of the table's files in an object store, which has fetched nothing yet."""
+    return RemoteFiles(lambda location: table.io.new_input(location).open(), partial(_errors, name, "data"))
+
+
+@contextmanager
+def _errors(name: str, kind: str, path: str) -> Iterator[None]:
+    subject = without_secrets(f"{name}: the {kind} file {path}")
+    try:
+        with lake_errors(subject):
+            yield
+    except projection.ProjectionError as error:
+        raise DataError(f"{subject} {error}") from None
+
+
 def read_files(
-    name: str, table: Table, schema: Schema, tasks: Sequence[FileScanTask], origin: exp.Expr, *, with_file: bool = False
+    name: str,
+    table: Table,
+    schema: Schema,
+    tasks: Sequence[FileScanTask],
+    origin: exp.Expr,
+    remote: RemoteFiles | None = None,
+    *,
+    with_file: bool = False,
 ) -> Relation:
     """Return the files' rows, with their deletes applied. `with_file` adds each row's path, in FILE_COLUMN."""
     require_distinct_names(name, schema)
-    files, shown = _Files(name, table, origin), _columns(schema, with_file)
+    files, shown = _Files(name, table, origin, remote), _columns(schema, with_file)
     parts = []
     if plain := [task for task in tasks if not equality_deletes(task)]:
         parts.append(files.read(schema, plain, with_file))
@@ -94,10 +117,11 @@ class _CheckedPaths(Sequence[str]):
 
 
 class _Files:
-    """Reads data files. An engine reads local Parquet itself, by field id; the rest is projected here and streamed."""
+    """Reads data files. An engine reads plain Parquet itself, by field id; the rest is projected here and streamed."""
 
-    def __init__(self, name: str, table: Table, origin: exp.Expr) -> None:
+    def __init__(self, name: str, table: Table, origin: exp.Expr, remote: RemoteFiles | None = None) -> None:
         self._name, self._table, self._origin = name, table, origin
+        self._remote = remote or remote_files(name, table)
         self._names = list(table.name_mapping() or ())
 
     def read(self, schema: Schema, tasks: Sequence[FileScanTask], with_file: bool) -> Relation:
@@ -119,7 +143,25 @@ class _Files:
         parts, layouts = [], cache(lambda: self._checked_layouts(tasks))
 
         def stream(part: Sequence[FileScanTask]) -> Stream:
-            return Stream(self._origin, shown, lambda: self._batches(schema, part, shown), require_intact=layouts)
+            batches = partial(self._batches, schema, part, shown)
+            return Stream(self._origin, shown, batches, require_intact=layouts, release=self._remote.release)
+
+        def is_read_by_id(task: FileScanTask) -> bool:
+            if not _is_plain_parquet(task) or local_path(task.file.file_path):
+                return False
+            with _errors(name, "data", task.file.file_path):
+                layout = read_footer(self._footer(task.file.file_path)).schema.to_arrow_schema()
+            return _has_ids(layout, schema, filled(task))
+
+        @cache
+        def in_parts() -> exp.Expr:
+            layouts()  # an engine would not notice a file with fewer rows than the table lists
+            by_engine = {id(task): task.file.file_path for task in indirect if is_read_by_id(task)}
+            locations, rest = list(by_engine.values()), [task for task in indirect if id(task) not in by_engine]
+            files = list(map(self._remote.file, locations))
+            ranged = RemoteParquet(self._origin, locations, schema_to_pyarrow(schema), with_file, files=files)
+            sources = [source for source, some in ((ranged, files), (stream(rest), rest)) if some]
+            return reduce(Relation.union, (Relation(name, leaf(source), shown) for source in sources)).select()
 
         if paths:
             direct = [task for task in tasks if id(task) in paths]
@@ -135,21 +177,29 @@ class _Files:
             )
             parts.append(Relation(name, leaf(files), shown))
         if indirect:
-            parts.append(Relation(name, leaf(stream(indirect)), shown))
+            is_remote = by_id and not all(local_path(task.file.file_path) for task in indirect)
+            streamed = replace(stream(indirect), in_parts=in_parts if is_remote else None)
+            parts.append(Relation(name, leaf(streamed), shown))
         return reduce(Relation.union, parts)
+
+    def _open(self, location: str) -> Any:
+        return self._remote.connect(location) if local_path(location) else self._remote.file(location).open()
+
+    def _footer(self, location: str) -> Any:
+        return self._remote.connect(location) if local_path(location) else self._remote.file(location).footer()
 
     def _batches(self, schema: Schema, tasks: Sequence[FileScanTask], shown: pa.Schema) -> Iterator[pa.RecordBatch]:
         @lru_cache(KEPT_DELETE_FILES)
         def positions(file: DataFile) -> dict[str, Sequence[pa.Array]]:
-            with self._errors("delete", file.file_path):
-                return deleted_positions(self._table.io, file)
+            with _errors(self._name, "delete", file.file_path):
+                return deleted_positions(self._table.io, file, self._open)
 
         for task in tasks:
             path, start = task.file.file_path, 0
             deleted = pa.chunked_array([one for f in task.delete_files for one in positions(f).get(path, ())], "int64")
             partition = projection.identity_values(self._table.metadata, task.file)
-            with self._errors("data", path):
-                for batch in stored_batches(self._table.io, task.file):
+            with _errors(self._name, "data", path):
+                for batch in stored_batches(self._table.io, task.file, self._open):
                     arrays = projection.project(batch.to_struct_array(), schema.fields, self._names, partition)
                     paths = [pa.repeat(path, batch.num_rows)] if len(shown) > len(arrays) else []
                     rows, end = pa.record_batch(arrays + paths, schema=shown), start + batch.num_rows
@@ -161,22 +211,13 @@ class _Files:
                         f"has {counted(start, 'row')}, where the table lists {task.file.record_count:,}"
                     )
 
-    @contextmanager
-    def _errors(self, kind: str, path: str) -> Iterator[None]:
-        subject = without_secrets(f"{self._name}: the {kind} file {path}")
-        try:
-            with lake_errors(subject):
-                yield
-        except projection.ProjectionError as error:
-            raise DataError(f"{subject} {error}") from None
-
     def _checked_layouts(self, tasks: Sequence[FileScanTask]) -> list[pa.Schema]:
         """Return the schemas that the Parquet files have, and raises DataError if a file is missing or damaged."""
         io, sound = self._table.io, list[pq.ParquetSchema]()
 
         def require_ids(path: str, footer: pq.FileMetaData) -> None:
             if not any(map(footer.schema.equals, reversed(sound))):
-                with self._errors("data", path):
+                with _errors(self._name, "data", path):
                     projection.require_ids(footer.schema.to_arrow_schema(), self._names)
                 sound.append(footer.schema)
 
@@ -184,7 +225,7 @@ class _Files:
             one.file.file_path: one.file.record_count for one in tasks if one.file.file_format == FileFormat.PARQUET
         }
         with lake_errors(self._name):
-            require_intact(self._name, listed, lambda location: io.new_input(location).open(), require_ids)
+            require_intact(self._name, listed, self._footer, require_ids)
             for path in {task.file.file_path for task in tasks} - listed.keys():
                 if not io.new_input(path).exists():
                     raise DataError(without_secrets(f"{self._name}: the data file {path} is missing"))
@@ -198,7 +239,7 @@ def _direct_path(task: FileScanTask, schema: Schema, filled: set[int], is_mapped
     that were not written for it.
     """
     file, path = task.file, local_path(task.file.file_path)
-    if path is None or task.delete_files or file.file_format != FileFormat.PARQUET:
+    if path is None or not _is_plain_parquet(task):
         return None
     if not is_mapped and filled.issubset(file.column_sizes or ()):
         return path
@@ -206,8 +247,17 @@ def _direct_path(task: FileScanTask, schema: Schema, filled: set[int], is_mapped
         layout = read_footer(path).schema.to_arrow_schema()
     except (pa.ArrowException, OSError):
         return None  # reading its rows will say what is wrong
+    return path if _has_ids(layout, schema, filled) else None
+
+
+def _is_plain_parquet(task: FileScanTask) -> bool:
+    return not task.delete_files and task.file.file_format == FileFormat.PARQUET
+
+
+def _has_ids(layout: pa.Schema, schema: Schema, filled: set[int]) -> bool:
+    """Say whether a file with these columns is read rightly by their field ids alone."""
     stored = set(map(projection.stored_id, projection.stored_fields(layout)))
-    return path if None not in stored and filled <= stored and _zones_agree(layout, schema) else None
+    return None not in stored and filled <= stored and _zones_agree(layout, schema)
 
 
 def _zones_agree(layout: pa.Schema, schema: Schema) -> bool:

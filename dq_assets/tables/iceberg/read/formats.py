@@ -1,6 +1,6 @@
 """Reads Parquet, ORC and Avro files as they are stored, and the positions that delete files name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 from uuid import UUID
@@ -19,9 +19,11 @@ from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructT
 from dq_assets.tables.iceberg.read.projection import ProjectionError
 
 BATCH_ROWS = 65_536
+# Opens a location for random access.
+Opener = Callable[[str], Any]
 
 
-def stored_batches(io: FileIO, file: DataFile) -> Iterator[pa.RecordBatch]:
+def stored_batches(io: FileIO, file: DataFile, opened: Opener) -> Iterator[pa.RecordBatch]:
     """Yield the rows in their order. Each field has its id in its metadata, if the file gives it one."""
     source = io.new_input(file.file_path)
     if file.file_format == FileFormat.AVRO:
@@ -34,7 +36,7 @@ def stored_batches(io: FileIO, file: DataFile) -> Iterator[pa.RecordBatch]:
             while rows := list(islice(values, BATCH_ROWS)):
                 yield pa.RecordBatch.from_struct_array(pa.array(rows, _avro_type(row)))
         return
-    with source.open() as stream:
+    with opened(file.file_path) as stream:
         if file.file_format == FileFormat.ORC:
             from pyarrow import orc
 
@@ -72,16 +74,16 @@ def _plain(value: Any, type_: IcebergType) -> Any:
     return value.bytes if isinstance(value, UUID) else value
 
 
-def deleted_positions(io: FileIO, file: DataFile) -> dict[str, Sequence[pa.Array]]:
+def deleted_positions(io: FileIO, file: DataFile, opened: Opener) -> dict[str, Sequence[pa.Array]]:
     """Return the row numbers in a position delete file or deletion vector, by the path of their data file."""
     found: dict[str, Any] = {}
     if file.file_format == FileFormat.PUFFIN:
-        with io.new_input(file.file_path).open() as stream:
+        with opened(file.file_path) as stream:
             vectors = deletion_vectors_from_puffin_file(PuffinFile(stream.read()))
         for vector in vectors:
             found.setdefault(vector.referenced_data_file, []).extend(vector.to_vector().cast(pa.int64()).chunks)
         return found
-    for batch in stored_batches(io, file):
+    for batch in stored_batches(io, file, opened):
         groups = pa.table(batch.select(["file_path", "pos"])).group_by("file_path").aggregate([("pos", "list")])
         for path, positions in zip(groups["file_path"].to_pylist(), groups["pos_list"], strict=True):
             found.setdefault(path, []).append(positions.values.cast(pa.int64()))

@@ -14,13 +14,14 @@ from pyiceberg.types import NestedField, UUIDType
 from sqlglot import exp
 
 from dq_assets.engines.base import EngineChoice
+from dq_assets.engines.remote.files import RemoteFiles
 from dq_assets.model import sql
 from dq_assets.model.columns.types import sql_type
 from dq_assets.model.queries.relation import ColumnStatistics, Relation, RemoteTable, empty
 from dq_assets.tables.base import MIN_FILES_TO_PRUNE, Span, at_version
 from dq_assets.tables.iceberg.errors import lake_errors
 from dq_assets.tables.iceberg.read.delete_index import file_state
-from dq_assets.tables.iceberg.read.files import read_files
+from dq_assets.tables.iceberg.read.files import read_files, remote_files
 from dq_assets.tables.iceberg.read.manifests import Manifests
 from dq_assets.tables.iceberg.read.projection import NANOSECONDS, arrow_schema
 from dq_assets.tables.iceberg.read.statistics import file_statistics, may_hold, partition_statistics
@@ -38,11 +39,17 @@ class SnapshotReader:
     # The source's engine, if it reads snapshots by itself.
     server: EngineChoice | None = None
     manifests: Manifests = field(default_factory=Manifests, repr=False, compare=False)
+    # Those of the reader that this one was made from, so that the two fetch no file twice.
+    shared_files: RemoteFiles | None = field(default=None, repr=False, compare=False, kw_only=True)
     _plans: dict[BooleanExpression | None, list[FileScanTask]] = field(default_factory=dict, init=False, repr=False)
     _bounds: dict[str, list[ColumnStatistics]] = field(default_factory=dict, init=False, repr=False)
 
     def at(self, snapshot: Snapshot | None) -> "SnapshotReader":
-        return SnapshotReader(self.name, self.table, snapshot, manifests=self.manifests)
+        return SnapshotReader(self.name, self.table, snapshot, manifests=self.manifests, shared_files=self._remote)
+
+    @cached_property
+    def _remote(self) -> RemoteFiles:
+        return self.shared_files or remote_files(self.name, self.table)
 
     @property
     def version(self) -> str:
@@ -114,7 +121,9 @@ class SnapshotReader:
     ) -> Relation:
         with lake_errors(self.name):
             schema = self.iceberg_schema
-            rows = read_files(self.name, self.table, schema, tasks, origin or self.origin, with_file=with_file)
+            rows = read_files(
+                self.name, self.table, schema, tasks, origin or self.origin, self._remote, with_file=with_file
+            )
         if tasks and self.server:
             return rows.with_remote(lambda: self._remote_table(tasks, rows.schema))
 
