@@ -219,7 +219,7 @@ def test_a_wrong_or_forbidden_path_is_an_error(lake, folder, source, monkeypatch
 @pytest.mark.parametrize(
     ("name", "cut"),
     [("b.parquet", b""), ("b.parquet", b"PAR1abc"), ("b.csv", "id,n\n2"), ("b.jsonl", '{"id": 2}\n{"id"'),
-     ("b.csv.gz", gzip.compress(b"id,n\n2,2\n")[:-9])],
+     ("b.csv.gz", gzip.compress(b"id,n\n2,2\n", mtime=0)[:-9])],
 )  # fmt: skip
 def test_a_file_with_no_end_is_waited_for_but_not_for_ever(folder, source, later, name, cut):
     put(folder / f"a.{name.split('.')[1]}", id=[1], n=[1])
