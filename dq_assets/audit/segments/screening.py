@@ -11,7 +11,7 @@ from sqlglot import exp
 from dq_assets.audit.planner import Planner
 from dq_assets.audit.segments import marked
 from dq_assets.audit.segments.columns import shortened
-from dq_assets.audit.segments.ranking import CONDITION_PRICE, Cell, concentration
+from dq_assets.audit.segments.ranking import CONDITION_PRICE, MIN_MATCHING, Cell, concentration
 from dq_assets.audit.segments.search import Search
 from dq_assets.model import sql
 from dq_assets.model.privacy.pii import overlaps
@@ -45,7 +45,7 @@ class _Sample:
 
     def concentration(self, at: int) -> float:
         matching, judged = Counter(self.matching[at]), Counter(self.judged[at])
-        cells = [Cell(0, count + judged[value], count) for value, count in matching.items()]
+        cells = [Cell(0, count + judged[value], count) for value, count in matching.items() if count >= MIN_MATCHING]
         return concentration(Cell(0, matching.total() + judged.total(), matching.total()), cells)
 
 
