@@ -17,6 +17,7 @@ from dq_assets.engines.base import Capabilities, EngineChoice
 from dq_assets.engines.batch_sizes import BATCH_BYTES, BATCH_ROWS, write_parquet
 from dq_assets.engines.duckdb_database import memory_limit, new_connection
 from dq_assets.engines.duckdb_inputs import Inputs, quoted
+from dq_assets.engines.duckdb_schemas import arrow_schema
 from dq_assets.engines.duckdb_sql import duckdb_sql
 from dq_assets.engines.error_text import is_from_the_system, masked_error, masked_quotes
 from dq_assets.engines.footers import FooterStatistics
@@ -118,7 +119,10 @@ class DuckDBEngine:
                 yield batch
 
     def describe(self, query: exp.Expr) -> pa.Schema:
-        return self.run(sql.select_from(sql.subquery(query, "described"), [], None).limit(0, copy=False)).schema
+        no_rows = sql.select_from(sql.subquery(query, "described"), [], None).limit(0, copy=False)
+        with self._errors(query):
+            text = self._prepare(no_rows)
+            return self._within_limits(query, lambda: arrow_schema(self._connection.sql(text), self._zone))
 
     def materialize(self, name: str, query: exp.Expr) -> Relation:
         schema = self.describe(query)

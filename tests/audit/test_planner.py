@@ -40,4 +40,4 @@ def test_statistics_settle_what_they_can_and_the_rest_share_one_scan(tmp_path, m
     monkeypatch.setattr(DuckDBEngine, "run", lambda self, query: queries.append(query.sql()) or run(self, query))
     report = dq_assets.check(tmp_path / "t.yaml", {"t": tmp_path / "t.parquet"})
     assert [result.status for result in report] == ["pass"] * 4
-    assert len([query for query in queries if not query.endswith("LIMIT 0")]) == scans
+    assert len(queries) == scans

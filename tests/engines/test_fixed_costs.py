@@ -3,6 +3,7 @@
 import threading
 import time
 from datetime import UTC
+from zoneinfo import ZoneInfo
 
 import duckdb
 import pyarrow as pa
@@ -12,6 +13,7 @@ from sqlglot import exp, parse_one
 from dq_assets.engines import open_engine
 from dq_assets.engines.duckdb_sql import duckdb_sql
 from dq_assets.engines.time_limits import cancelled_at
+from dq_assets.model import sql
 from dq_assets.model.queries.relation import written_text
 from dq_assets.tables.files.frames import open_frame
 
@@ -44,6 +46,18 @@ def test_a_stored_query_is_that_of_the_whole_tree(condition):
     rows, where = open_frame("shop.fees", pa.table({"n": [1]})), parse_one(condition, "duckdb")
     for one in (rows, rows.filter(parse_one("n > 0")), rows.union(rows)):
         assert one.written_query(where) == written_text(one.select(where=where))
+
+
+@pytest.mark.parametrize("zone", [UTC, ZoneInfo("UTC"), ZoneInfo("Asia/Calcutta")], ids=str)
+def test_a_query_is_described_as_it_runs(zone):
+    types = "boolean tinyint smallint int bigint hugeint ubigint real double text json uuid blob date timestamptz"
+    types += " timestamp timestamp_ns time decimal(4,1) decimal(18,0) decimal(38,10) int[] enum('a')"
+    values = [f"CAST(NULL AS {name})" for name in types.split()] + ["NULL", '1 AS a, 2 AS A, 3 AS " b" -- note\n']
+    with open_engine("duckdb", zone) as engine:
+        for value in values:
+            query = parse_one(f"SELECT {value}", "duckdb")
+            ran = engine.run(sql.select(source=sql.subquery(query, "ran"))).schema
+            assert engine.describe(query).equals(ran, check_metadata=True), value
 
 
 def test_quick_queries_start_no_thread_each(monkeypatch):
