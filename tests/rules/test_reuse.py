@@ -126,6 +126,16 @@ def test_a_newcomer_is_closed_by_the_lost_selection_and_retired_by_itself(saved,
     assert closed(saved) == {"raw.d"}
 
 
+def test_a_lost_pattern_of_pii_stops_the_first_publish_of_a_new_table(write):
+    project, rows = dq_assets.Project(write(a="table: raw.a", pii="table: raw.*\npii: mail")), pa.table({"mail": ["x"]})
+    project.workspace.save_descriptions()
+    write(pii=None, b="table: raw.b")
+    with pytest.raises(RuleError, match=r"raw\.b is closed"):
+        project.publish("raw.b", rows)
+    write(pii="table: raw.*\npii: mail")
+    assert closed(project.workspace) == set()
+
+
 def test_code_locations_share_a_pattern_of_columns_and_keep_their_environment(write, monkeypatch):
     shared = 'table: "*"\nchecks: [{range: {column: "*_fee", min: "${least}"}, if_present: true, severity: block}]'
     project = dq_assets.Project(write(["raw.a", "shop.a"], VARS, shared=shared), env="prod")
