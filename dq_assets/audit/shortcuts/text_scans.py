@@ -68,7 +68,7 @@ def bytes_first(value: exp.Expr) -> exp.Expr:
     def guarded(node: exp.Expr) -> exp.Expr:
         if isinstance(node, exp.GT | exp.GTE) and isinstance(node.expression, exp.Literal):
             text = node.this.this if isinstance(node.this, exp.Length) else None
-            if isinstance(text, exp.Cast) and text.is_type("text", "varchar"):
+            if isinstance(text, exp.Cast) and text.to.this in (exp.DType.TEXT, exp.DType.VARCHAR):
                 in_bytes = sql.compare(sql.call("strlen", text), type(node), node.expression)
                 return sql.grouped(sql.all_of(in_bytes, node.copy()))
         return node

@@ -428,6 +428,8 @@ def as_written(tree: exp.Expr) -> exp.Expr:
 
 def written_text(tree: exp.Expr) -> str | None:
     """Return the tree as SQL that a person can run on DuckDB, or None if it calls Python, which no query can repeat."""
+    if tree.find(exp.Table, exp.Anonymous) is None:  # most predicates have neither an input nor a call
+        return tree.sql("duckdb")
     written = as_written(tree)
     return None if calls_python(written) else written.sql("duckdb", copy=False)
 
