@@ -136,7 +136,8 @@ class FileLayout:
         with_file = FILE_COLUMN in schema.names
         present = frozenset().union(*(self._plain_columns(file) or () for file in files))
         paths, divided_by = [file.location for file in files], self.partition_fields
-        source = ParquetFiles(origin, paths, None, with_file or bool(divided_by))
+        size = sum(file.rows or 0 for file in files)
+        source = ParquetFiles(origin, paths, None, with_file or bool(divided_by), rows=size)
         if not local_path(paths[0]):
             source = RemoteParquet.of(source, list(map(self._remote.file, paths)))
         stored = Relation("stored", leaf(source), self.schema)

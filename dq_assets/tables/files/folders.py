@@ -2,8 +2,10 @@
 
 import glob
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -48,20 +50,28 @@ def find_files(table: str, given: Path) -> DataFiles:
     if given.is_dir():
         base, paths = given, _in_folder(table, given)
         pattern = str(Path(glob.escape(str(given)), "**", f"*{Path(paths[0]).suffix}"))
+        matched = _matches(pattern)
     else:
         base, pattern = Path(*takewhile(lambda part: not glob.has_magic(part), given.parts)), str(given)
-        paths = _matches(pattern)
+        paths = matched = _matches(pattern)
         _refuse_table_folders(table, base, paths)
         if not any(part.startswith(_HIDDEN) for part in given.relative_to(base).parts):
             paths = without_hidden(base, paths)
         if not paths:
             raise DataError(f"no file matches {given}, given for {table}; check the path")
-    exact = pattern if _matches(pattern) == paths else None
+    exact = pattern if matched == paths else None
     return DataFiles(_only_format(table, given, paths), paths, exact, folder_partitions(base, paths))
 
 
 def suffix(path: str) -> str:
-    return Path(path.lower().removesuffix(".gz")).suffix
+    # Here and below, a Path for each of many small files would cost more than reading their footers.
+    return os.path.splitext(path.lower().removesuffix(".gz"))[1]  # noqa: PTH122
+
+
+def _folders(paths: list[str]) -> list[Path]:
+    """Return each file's folder."""
+    folder = cache(Path)
+    return [folder(os.path.split(path)[0]) for path in paths]
 
 
 def format_of(path: str) -> str:
@@ -69,7 +79,7 @@ def format_of(path: str) -> str:
 
 
 def _matches(pattern: str) -> list[str]:
-    return sorted(path for path in glob.glob(pattern, recursive=True) if Path(path).is_file())  # noqa: PTH207
+    return sorted(path for path in glob.glob(pattern, recursive=True) if os.path.isfile(path))  # noqa: PTH113, PTH207
 
 
 def _only_format(table: str, given: Path, paths: list[str]) -> str:
@@ -131,13 +141,12 @@ def is_note_name(name: str) -> bool:
 def without_hidden(base: Path, paths: list[str]) -> list[str]:
     """Drop writers' own files, such as _SUCCESS and _temporary. As in Spark, _key=1 is a partition and stays."""
 
-    def is_hidden(path: str) -> bool:
-        *folders, name = Path(path).relative_to(base).parts
-        return name.startswith(_HIDDEN) or any(
-            folder.startswith("." if "=" in folder else _HIDDEN) for folder in folders
-        )
+    @cache
+    def is_hidden(folder: Path) -> bool:
+        return any(name.startswith("." if "=" in name else _HIDDEN) for name in folder.relative_to(base).parts)
 
-    hidden = set(filter(is_hidden, paths))
+    pairs = zip(paths, _folders(paths), strict=True)
+    hidden = {path for path, folder in pairs if os.path.split(path)[1].startswith(_HIDDEN) or is_hidden(folder)}
     if like_data := sorted(path for path in hidden if suffix(path) in SURELY_DATA):
         logger.warning("%s: names that start with _ or . are not data, so not read: %s", base, listing(like_data))
     return [path for path in paths if path not in hidden]
@@ -148,7 +157,7 @@ def _refuse_table_folders(table: str, base: Path, paths: list[str]) -> None:
     top = base.absolute()
     while "=" in top.name or top.name == "data":
         top = top.parent
-    inside = {Path(path).absolute().parent for path in paths}
+    inside = {folder.absolute() for folder in set(_folders(paths))}
     for folder in sorted({one for start in inside for one in (start, *start.parents) if one.is_relative_to(top)}):
         for mark, kind in TABLE_MARKS.items():
             if any(folder.glob(mark)):
@@ -164,8 +173,8 @@ def table_folder_error(table: str, folder: str, kind: str) -> DataError:
 
 def folder_partitions(base: Path, paths: list[str]) -> dict[str, list[str | None]]:
     """Return each file's value for each `key=value` folder below `base`, as text."""
-    folders = [Path(path).relative_to(base).parent for path in paths]
-    keys = {folder: [part.partition("=")[0] for part in folder.parts if part.find("=") > 0] for folder in folders}
+    folders = list(map(cache(lambda folder: folder.relative_to(base)), _folders(paths)))
+    keys = {folder: [part.partition("=")[0] for part in folder.parts if part.find("=") > 0] for folder in set(folders)}
     if not any(keys.values()):
         return {}
     import pyarrow.dataset as ds
