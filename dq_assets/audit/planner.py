@@ -65,7 +65,7 @@ class Planner:
                     values[measure] = self._rows(measure)
                     continue
                 plain = simpler[measure] = self._without_claim(measure)
-                settled = statistics.settle(plain)
+                settled = None if self._is_gathered(plain.rows) else statistics.settle(plain)
             except TimeLimitError:
                 raise
             except DataError as error:
@@ -133,6 +133,13 @@ class Planner:
         """Whether the rows are read by the local DuckDB, where extra scans can pay. On a cluster they do not."""
         return is_embedded(self.engine) and self._engine_for(rows.tree) is self.engine
 
+    def _is_gathered(self, rows: Relation) -> bool:
+        """Whether the rows were copied into one file. Scanning that costs less than the statistics of the many."""
+        return bool(self._gathered) and rows.tree in self._gathered
+
+    def _without_guards(self, value: exp.Expr, rows: Relation) -> exp.Expr:
+        return value if self._is_gathered(rows) else statistics.without_settled_guards(value, rows)
+
     def _is_row_store(self, rows: Relation) -> bool:
         return self.engine.capabilities.row_store and self._engine_for(rows.tree) is self.engine
 
@@ -180,7 +187,11 @@ class Planner:
         with optional():
             for distinct, sums in text_scans.by_value(rows, wanted, self._run).items():
                 values |= self._scan(distinct, sums)
-        rest = {measure: text_scans.bytes_first(value) for measure, value in wanted.items() if measure not in values}
+        rest = {
+            measure: text_scans.bytes_first(self._without_guards(value, rows))
+            for measure, value in wanted.items()
+            if measure not in values
+        }
         if any(isinstance(one, Count) and one.sample for one in rest) and (marked := self._marks_on(rows)):
             with optional():
                 if found := marked.scan(rest, self._scan_once):

@@ -13,7 +13,6 @@ from typing import IO
 
 import duckdb
 import pyarrow as pa
-from sqlglot import exp
 
 from dq_assets.engines import batch_sizes
 from dq_assets.engines.duckdb_positions import with_positions
@@ -142,7 +141,7 @@ def _readable(files: ParquetFiles, path: str) -> str | IO[bytes]:
 
 
 def quoted(value: str) -> str:
-    return exp.Literal.string(value).sql("duckdb")
+    return "'" + value.replace("'", "''") + "'"
 
 
 def _read_parquet(files: ParquetFiles) -> str:
@@ -160,7 +159,9 @@ def _read_parquet(files: ParquetFiles) -> str:
     if files.with_file_column or files.numbering:
         options.append(f"filename = {quoted(FILE_COLUMN)}")
     source = f"read_parquet({', '.join(options)})"
-    return with_positions(files, source) if files.numbering else f"SELECT * FROM {source}"
+    if files.numbering:
+        return with_positions(files, list(map(quoted, files.paths)), source)
+    return f"SELECT * FROM {source}"
 
 
 def _by_field_id(fields: pa.Schema | pa.StructType) -> str:

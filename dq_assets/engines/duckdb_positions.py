@@ -1,18 +1,15 @@
 """Writes DuckDB's SQL for reading Parquet files with each row's position, or only the rows at some positions."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterable
-
-from sqlglot import exp
+from collections.abc import Collection, Iterable, Sequence
 
 from dq_assets.model.queries.relation import FILE_COLUMN, POSITION_COLUMN, ParquetFiles
 
 
-def with_positions(files: ParquetFiles, source: str) -> str:
-    """Return a query on `source`, which reads the files with FILE_COLUMN, that numbers the rows as they ask."""
+def with_positions(files: ParquetFiles, paths: Sequence[str], source: str) -> str:
+    """Return a query that numbers the rows of `source`, which has FILE_COLUMN. `paths` are the files' as SQL text."""
     assert files.numbering
     starts, only = files.numbering.starts, files.numbering.only
-    paths = [exp.Literal.string(path).sql("duckdb") for path in files.paths]
     start = f"[{_listed(starts)}][list_position([{_listed(paths)}], {FILE_COLUMN})]" if paths[1:] else starts[0]
     own = "*" if files.with_file_column else f"* EXCLUDE ({FILE_COLUMN})"
     query = f"SELECT {own}, file_row_number + {start} AS {POSITION_COLUMN} FROM {source}"

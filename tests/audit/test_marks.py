@@ -84,6 +84,7 @@ def test_marks_change_no_finding(tmp_path, with_marks, layout, is_marked):
     stored = ROWS.to_pylist()
     assert all(stored[row["n"]]["customer"] == "nobody" for row in report[2].sample)
     assert all(stored[row["n"]]["amount"] < 0 and row["shop"] == "s3" for row in report[3].sample)
+    assert all(row["kind"] == 1 and row["n"] % 50 == 0 for row in report[2].segments[0]["sample"])
     assert [row["n"] for row in report[4].sample] == [11001]
     assert any("marked_groups" in query for query in told) == is_marked
     # Only the scan that counts judges the rows: no sample and no search does so again.

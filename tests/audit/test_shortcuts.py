@@ -48,6 +48,8 @@ VALUES = [
     "accepted_values: {column: s, values: [a, ab]}",
     "matches: {column: s, regex: '[a-z]+'}",
     "expression: S <> lower(s) OR s IS NULL",
+    "expression: n <= n",
+    "expression: (d < n) IS NULL",
     "expression: CAST(s AS INT) > 0",
 ]
 

@@ -1,7 +1,6 @@
 """Marks the failing rows in the scan that counts them, and fetches all rules' samples by their positions."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +10,7 @@ from sqlglot import exp
 from dq_assets.audit.explaining import Explained
 from dq_assets.audit.marks.numbering import POSITION, Numbered, reads_whole_row
 from dq_assets.audit.marks.positions import Marks
+from dq_assets.engines.base import Runner
 from dq_assets.model import sql
 from dq_assets.model.queries.measure import SAMPLE_ROWS, Count, Measure, Rows
 from dq_assets.model.queries.relation import Relation
@@ -82,18 +82,28 @@ class MarkedRows:
         """Return a marked count's sample, or None for any other query. The first call fetches the samples of all."""
         if wanted.of in self._unsampled:
             counts, self._unsampled = self._unsampled, []
-            self._fetch({one.sample(): self.failing[one].first(SAMPLE_ROWS) for one in counts if one.sample})
+            self._fetch({one.sample(): exp.true() for one in counts if one.sample}, SAMPLE_ROWS, self.engine)
         return self._samples.get(wanted)
 
-    def _fetch(self, samples: Mapping[Rows, list[int]]) -> None:
-        values = list({value.unalias(): None for sample in samples for value in _values(sample)})
-        named = (sql.named(value, f"_dq_c{at}") for at, value in enumerate(values))
-        found = self.engine.run(self.numbered.at(list({at for own in samples.values() for at in own}), *named))
+    def fetch_inside(self, conditions: Mapping[Rows, exp.Expr]) -> None:
+        """Try to fetch, with one query, samples of the failing rows that also meet a condition, which quotes values."""
+        self.engine.note("samples are fetched by a query that is not shown, since it quotes values")
+        self._fetch(conditions, 2 * SAMPLE_ROWS, self.engine.engine)
+
+    def _fetch(self, conditions: Mapping[Rows, exp.Expr], tried: int, engine: Runner) -> None:
+        """Read each sample's first failing rows, and keep the sample if enough of them meet its condition."""
+        first = {sample: self.failing[sample.of].first(tried) for sample in conditions if sample.of}
+        shown = (value.unalias() for sample in first for value in sample.query.expressions)
+        names = {value: f"_dq_c{at}" for at, value in enumerate(dict.fromkeys([*shown, *conditions.values()]))}
+        positions = list({position for own in first.values() for position in own})
+        found = engine.run(self.numbered.at(positions, *map(sql.named, names, names.values())))
         row_at = {position: row for row, position in enumerate(found.column(0).to_pylist())}
-        for sample, positions in samples.items():
-            with suppress(KeyError):  # a filter that is not repeatable has lost the row
-                rows = pa.concat_tables(found.slice(row_at[position], 1) for position in positions)
-                columns = {one.alias: rows.column(1 + values.index(one.unalias())) for one in _values(sample)}
+        for sample, own in first.items():
+            meets = found[names[conditions[sample]]].to_pylist()
+            kept = [row_at[position] for position in own if position in row_at and meets[row_at[position]]]
+            if len(kept) >= min(len(own), SAMPLE_ROWS):
+                rows = pa.concat_tables(found.slice(row, 1) for row in kept[:SAMPLE_ROWS])
+                columns = {one.alias: rows[names[one.unalias()]] for one in sample.query.expressions}
                 self._samples[sample] = pa.table(columns)
 
     def _marks(self, bitmap: bytes | None) -> Marks:
@@ -102,7 +112,3 @@ class MarkedRows:
 
 def _position_if(predicate: exp.Expr) -> exp.Expr:
     return exp.Case(ifs=[exp.If(this=predicate.copy(), true=POSITION.copy())])
-
-
-def _values(sample: Rows) -> list[exp.Expr]:
-    return sample.query.expressions

@@ -9,12 +9,13 @@ from functools import cache
 
 from sqlglot import exp
 
-from dq_assets.audit.faults import contained
+from dq_assets.audit.faults import contained, optional
 from dq_assets.audit.planner import Planner
 from dq_assets.audit.results import to_result
 from dq_assets.audit.row_rules import RowRule
 from dq_assets.audit.segments.columns import candidate_columns, segment_columns
 from dq_assets.audit.segments.locating import Located, locate_each
+from dq_assets.audit.segments.marked import shared_by
 from dq_assets.audit.segments.ranking import could_be_explained
 from dq_assets.audit.segments.search import Search
 from dq_assets.engines.base import is_embedded
@@ -22,7 +23,7 @@ from dq_assets.engines.remote.costs import costly_columns, is_remote
 from dq_assets.model.check import Verdict
 from dq_assets.model.errors import DqError
 from dq_assets.model.privacy.masking import Json
-from dq_assets.model.queries.measure import python_rows
+from dq_assets.model.queries.measure import Rows, python_rows
 from dq_assets.model.queries.relation import Column, Relation, calls_python
 from dq_assets.model.records.segment import in_words
 from dq_assets.model.result import Result, Status
@@ -57,9 +58,14 @@ def with_segments(
         with _unless_it_fails(rows):
             searches = [_search(rule, results[at], len(row_rules[at]), planner) for at, rule in rules.items()]
             located = locate_each(rows, searches, columns_of(rows), planner)
-            for (at, rule), segments in zip(rules.items(), located, strict=True):
-                if segments:
-                    found[at] = _described(results[at], rule, segments, planner, show_values)
+            explained = {at: segments for at, segments in zip(rules, located, strict=True) if segments}
+            if explained and (marks := shared_by(searches, planner)):
+                with optional():
+                    marks.fetch_inside(
+                        {_inside(rules[at], best): best.condition for at, (best, *_) in explained.items()}
+                    )
+            for at, segments in explained.items():
+                found[at] = _described(results[at], rules[at], segments, planner, show_values)
     return found
 
 
@@ -115,11 +121,14 @@ def _described(
     return replace(result, message=f"{result.message}. {sentence}", segments=segments)
 
 
-def _sample(rule: RowRule, located: Located, planner: Planner, show_values: bool) -> list[dict[str, Json]]:
+def _inside(rule: RowRule, located: Located) -> Rows:
     everywhere = rule.sample()
     assert isinstance(everywhere.query, exp.Select)
-    inside = replace(everywhere, query=everywhere.query.where(located.condition), quotes_values=True)
-    verdict = Verdict(Status.FAIL, "", sample=python_rows(planner.value(inside)))
+    return replace(everywhere, query=everywhere.query.where(located.condition), quotes_values=True)
+
+
+def _sample(rule: RowRule, located: Located, planner: Planner, show_values: bool) -> list[dict[str, Json]]:
+    verdict = Verdict(Status.FAIL, "", sample=python_rows(planner.value(_inside(rule, located))))
     return to_result([(rule.scope, verdict)], show_values=show_values).sample
 
 

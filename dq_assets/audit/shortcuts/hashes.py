@@ -1,9 +1,11 @@
 """Finds the keys of any type that repeat by sorting their hashes, which is cheaper than a group-by."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from sqlglot import exp
 
 from dq_assets.audit.marks.numbering import Numbered
@@ -14,7 +16,8 @@ from dq_assets.model.queries.measure import UniqueKey
 from dq_assets.model.queries.relation import Frame, leaf
 
 MIN_ROWS = 100_000
-MAX_ROWS = 100_000_000  # 8 bytes each, in memory
+MAX_ROWS = 100_000_000  # 13 bytes each, in memory
+_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,23 @@ def shared_hashes(claim: UniqueKey, engine: Runner) -> pa.Array | None:
             return None
         hashes[filled : filled + len(batch)] = batch.column(0).to_numpy()
         filled += len(batch)
-    hashes = hashes[:filled]
-    hashes.sort()
-    again = hashes[1:][hashes[1:] == hashes[:-1]]
-    return pa.array(np.append(again[:1], again[1:][again[1:] != again[:-1]]))
+    return pa.array(_repeating(_suspects(hashes[:filled])))
+
+
+def _suspects(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Return the few hashes whose last bits could repeat. Sorting 32 bits takes a third of the time of 64."""
+    suspected = np.zeros(1 << (len(hashes) // 4).bit_length(), np.bool_)
+    last_bits = len(suspected) - 1
+    suspected[_repeating(hashes.astype(np.uint32)) & last_bits] = True
+    parts = np.array_split(hashes, len(hashes) // _AT_ONCE + 1)
+    return np.concatenate([part[suspected.take(part.view(np.int64) & last_bits)] for part in parts])
+
+
+def _repeating(values: NDArray[Any]) -> NDArray[Any]:
+    """Sort the values in place, and return each one that repeats."""
+    values.sort()
+    again = values[1:][values[1:] == values[:-1]]
+    return np.append(again[:1], again[1:][again[1:] != again[:-1]])
 
 
 def repeats(claim: UniqueKey, shared: pa.Array, numbered: Numbered | None, engine: Runner) -> Repeats | None:

@@ -5,9 +5,10 @@ from typing import Any, cast
 
 from sqlglot import exp
 
+from dq_assets.model import sql
 from dq_assets.model.columns.types import find_field
 from dq_assets.model.queries.measure import Aggregate, Count
-from dq_assets.model.queries.relation import ColumnStatistics, Relation
+from dq_assets.model.queries.relation import ColumnStatistics, Relation, has_exact_bounds
 
 _COMPARISONS: dict[type, Any] = {exp.LT: operator.lt, exp.LTE: operator.le, exp.GT: operator.gt, exp.GTE: operator.ge}
 
@@ -54,7 +55,7 @@ def _true_rows(predicate: exp.Expr, rows: Relation, total: int) -> int | None:
     if isinstance(predicate, exp.Boolean):
         return total if predicate.this else 0
     if isinstance(predicate, exp.Is) and isinstance(predicate.expression, exp.Null):
-        return None if predicate.args.get("negate") else column_statistics(rows, predicate.this).nulls
+        return None if predicate.args.get("negate") else _nulls(predicate.this.unnest(), rows)
     if isinstance(predicate, exp.Not) and isinstance(predicate.this.unnest(), exp.Is | exp.Boolean):
         # Only these are never NULL, so only for them is the rest of the rows the answer.
         opposite = _true_rows(predicate.this, rows, total)
@@ -72,6 +73,26 @@ def _true_rows(predicate: exp.Expr, rows: Relation, total: int) -> int | None:
     if type(predicate) in _COMPARISONS:
         return _compared_rows(predicate, rows, total)
     return None
+
+
+def _nulls(value: exp.Expr, rows: Relation) -> int | None:
+    """Return the NULLs of a column, or 0 for a comparison of two full columns of one type, which cannot raise."""
+    if type(value) not in _COMPARISONS:
+        return column_statistics(rows, value).nulls
+    sides = value.this, value.expression
+    if any(column_statistics(rows, side).nulls != 0 for side in sides):
+        return None
+    left, right = (rows.column(side.name).type for side in sides)
+    return 0 if left == right and has_exact_bounds(left) else None
+
+
+def without_settled_guards(value: exp.Expr, rows: Relation) -> exp.Expr:
+    """Return a count without the conditions that all rows are known to meet, such as that a column is not NULL."""
+    predicate = sql.counted(value) if isinstance(value, exp.Count) else None
+    if rows.statistics is None or not isinstance(predicate, exp.And):
+        return value
+    total = rows.statistics.rows
+    return sql.count(sql.all_of(*(part for part in predicate.flatten() if _true_rows(part, rows, total) != total)))
 
 
 def _compared_rows(comparison: exp.Expr, rows: Relation, total: int) -> int | None:
