@@ -63,17 +63,17 @@ def plain():
 
 
 @contextmanager
-def eager(hash_values=None):
+def eager(hash_values=None, gathers=False):
     with pytest.MonkeyPatch.context() as patch:
         for module, name in (
             (hashes, "MIN_ROWS"),
             (numbering, "MIN_ROWS"),
             (numbering, "MIN_ROWS_PER_FILE"),
             (text_scans, "MIN_ROWS"),
-            (lookups, "MANY_FILES"),
             (reader, "MIN_FILES_TO_PRUNE"),
         ):
             patch.setattr(module, name, 1)
+        patch.setattr(lookups, "MANY_FILES", 1 if gathers else 100)
         patch.setattr(text_scans, "MIN_ROWS_PER_COLUMN", 0)
         patch.setattr(marked_rows, "MIN_ROWS_PER_MEASURE", 0)
         if hash_values:
@@ -109,14 +109,14 @@ def write_files(folder, parts, with_statistics=True):
 
 
 @settings(max_examples=30)
-@given(files, files, options, st.booleans(), st.sampled_from([None, 1, 3]))
-def test_on_files(tmp_path_factory, parts, parents, option, with_statistics, hash_values):
+@given(files, files, options, st.booleans(), st.sampled_from([None, 1, 3]), st.booleans())
+def test_on_files(tmp_path_factory, parts, parents, option, with_statistics, hash_values, gathers):
     folder = tmp_path_factory.mktemp("files")
     data = {"x.t": write_files(folder / "t", parts, with_statistics), "x.p": write_files(folder / "p", parents)}
     (folder / "t.yaml").write_text(rule_file(KEYS + VALUES, option))
     with plain():
         expected = found(dq_assets.check(folder / "t.yaml", data))
-    with eager(hash_values):
+    with eager(hash_values, gathers):
         assert found(dq_assets.check(folder / "t.yaml", data)) == expected
     with as_on_a_cluster():
         assert found(dq_assets.check(folder / "t.yaml", data)) == expected

@@ -60,10 +60,9 @@ def with_segments(
             located = locate_each(rows, searches, columns_of(rows), planner)
             explained = {at: segments for at, segments in zip(rules, located, strict=True) if segments}
             if explained and (marks := shared_by(searches, planner)):
+                samples = {_inside(rules[at], best): best.condition for at, (best, *_) in explained.items()}
                 with optional():
-                    marks.fetch_inside(
-                        {_inside(rules[at], best): best.condition for at, (best, *_) in explained.items()}
-                    )
+                    marks.fetch_inside(samples)
             for at, segments in explained.items():
                 found[at] = _described(results[at], rules[at], segments, planner, show_values)
     return found
