@@ -33,6 +33,13 @@ def write_rules(tmp_path):
     return write
 
 
+@pytest.fixture(params=["disk", "bucket"])
+def either_store(request, monkeypatch):
+    """Run a test again with its Iceberg and Delta files read as those in a bucket are, which needs no server."""
+    for package in ("iceberg.read", "delta") if request.param == "bucket" else ():
+        monkeypatch.setattr(f"dq_assets.tables.{package}.files.local_path", lambda location: None)
+
+
 @pytest.fixture
 def closed():
     """A loopback address that refuses connections, and that nothing else can take."""

@@ -21,7 +21,7 @@ from dq_assets.model.errors import TableMovedError
 from dq_assets.polling.poll import poll
 from dq_assets.tables.files.opening import open_data
 from tests.support.frames import DAY1, DAY2, PAYMENTS, payments, seen, values
-from tests.support.lake import compact, create
+from tests.support.lake import compact, create, delete_positions
 from tests.support.leftovers import killed_at, later
 
 pytestmark = [pytest.mark.services, pytest.mark.filterwarnings("ignore:Delete operation did not match")]
@@ -331,3 +331,17 @@ def test_an_object_that_is_replaced_between_two_reads_is_refused(server, bucket,
         put_parquet(server, bucket, "a.parquet", wide(0, 6000))
         with pytest.raises(TableMovedError, match=r"a\.parquet changed while it was being read"):
             engine.run(rows.select(sql.column("c3")))
+
+
+def test_files_without_field_ids_or_with_deletes_are_read_in_parts_too(start, server, bucket):
+    project = start(iceberg, RULES)
+    table = create(project, T, wide(0))
+    delete_positions(table, "id", 100)
+    table.refresh()
+    put_parquet(server, bucket, "added.parquet", wide(5000))
+    table.add_files([f"s3://{bucket}/added.parquet"])
+    table.update_schema().rename_column("amount", "price").commit()
+    server.meter()
+    found = project.sql(f"SELECT id FROM {T} WHERE price < 0")
+    assert values(found) == [one for one in range(0, 10_000, 100) if one != 100]
+    assert fetched_once(server.meter()) < 0.15 * 2 * wide(0).nbytes

@@ -48,13 +48,15 @@ class _DeleteManifest(ManifestWriterV2):
 def delete_positions(table, column, value, add=None, by_equality=False):
     """Merge-on-read: one `overwrite` commit with a delete file, and perhaps the rows' new versions."""
     for task in table.scan().plan_files():
-        held = pq.read_table(task.file.file_path.removeprefix("file://"), partitioning=None)[column].to_pylist()
+        with table.io.new_input(task.file.file_path).open() as stream:
+            held = pq.read_table(stream)[column].to_pylist()
         if value in held:
             break
     path = f"{table.location()}/data/{uuid4()}-deletes.parquet"
     positions = pa.table({"file_path": [task.file.file_path], "pos": [held.index(value)]})
     equal = pa.table({column: [value]}, pa.schema([table.schema().as_arrow().field(column)]))
-    pq.write_table(equal if by_equality else positions, path.removeprefix("file://"))
+    with table.io.new_output(path).create() as stream:
+        pq.write_table(equal if by_equality else positions, stream)
     deletes = DataFile.from_args(
         content=DataFileContent.EQUALITY_DELETES if by_equality else DataFileContent.POSITION_DELETES,
         file_path=path,

@@ -133,6 +133,7 @@ def test_lost_history_widens_the_scope(project, path, loss):
 
 @pytest.mark.parametrize("mapping", [None, "name"])
 @pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.usefixtures("either_store")
 def test_partition_values_and_mapped_columns_are_read_right(path, mapping, nested):
     at = datetime(2026, 5, 4, 1, 2, 3, 456789, UTC)
     rows = pa.table({"id": [1, 2, 3], "a b": ["x/y %20*", None, "null"], "at": [at] * 3, "n": [1, None, 3]})
@@ -161,6 +162,7 @@ def test_swapped_names_follow_the_mapping(path):
     assert (read(rows).to_pylist(), rows.statistics.column("id").max) == ([{"b": 1, "id": 2}], 2)
 
 
+@pytest.mark.usefixtures("either_store")
 def test_added_columns_are_null_and_sparks_timestamps_are_instants(path):
     rows = pa.table({"id": [1], "at": [datetime(2026, 5, 4, 23, tzinfo=UTC)]})
     write_deltalake(path, rows)
@@ -230,6 +232,7 @@ def test_a_feature_is_refused_only_once_a_column_uses_it(path, feature, column):
 
 
 @pytest.mark.parametrize("kind", ["p", "u", "i"])
+@pytest.mark.usefixtures("either_store")
 def test_deletion_vectors_are_read_as_deltalake_reads_them(path, kind):
     write_deltalake(path, pa.table({"id": range(40)}))
     turn_on(path, "deletionVectors")

@@ -9,6 +9,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg.avro.file import AvroOutputFile
 from pyiceberg.catalog.memory import InMemoryCatalog
@@ -98,6 +99,7 @@ def value_of(random, type_):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.usefixtures("either_store")
 def test_a_generated_table_is_read_as_pyiceberg_reads_it(create, engine, seed):
     random = Random(seed)
     columns = {"n": pa.int32(), "day": pa.date32(), "tag": pa.string(), "price": pa.decimal128(5, 2)}
@@ -211,6 +213,7 @@ def test_deletes_apply_by_a_nested_key_that_was_since_dropped(create, engine):
 
 
 @pytest.mark.parametrize("kind", ["PARQUET", "ORC", "AVRO"])
+@pytest.mark.usefixtures("either_store")
 def test_partition_values_and_defaults_fill_missing_fields_at_any_depth(create, engine, kind):
     item = StructType(NestedField(8, "a", LongType()), NestedField(9, "b", LongType()))
     place = StructType(NestedField(5, "zone", StringType()), NestedField(6, "code", UUIDType()))
@@ -339,6 +342,7 @@ def test_avro_values_keep_their_types(create, engine, tmp_path):
     assert found == [[*first, [{"x": 3}], [("k", 0.5)]], [None] * 6]
 
 
+@pytest.mark.usefixtures("either_store")
 def test_a_deletion_vector_is_applied(create, engine, tmp_path):
     table, path = create(pa.schema([ID])), tmp_path / "vector.puffin"
     commit(table, files := writer.data_files(table, pa.table({"id": [1, 2, 3]})))
@@ -356,6 +360,7 @@ def mapped(create, schema, **options):
     return create(schema, properties={"schema.name-mapping.default": schema.name_mapping.model_dump_json()}, **options)
 
 
+@pytest.mark.usefixtures("either_store")
 def test_statistics_of_a_column_that_the_partition_overrides_are_not_used(create, engine):
     table = mapped(create, Schema(NestedField(1, "n", LongType())), partition_spec=by_identity(1))
     bounds = {1: to_bytes(LongType(), 5)}
@@ -372,6 +377,7 @@ def test_each_day_of_a_migrated_table_takes_only_its_own_files(create):
     assert [len(version.tasks(Span(version.partitioning, [day]))) for day in days] == [1] * 8
 
 
+@pytest.mark.usefixtures("either_store")
 def test_a_stored_time_with_no_zone_is_utc_in_any_session(create):
     table = mapped(create, Schema(NestedField(1, "at", TimestamptzType())))
     commit(table, [raw_file(table, pa.table([[0]], schema=pa.schema([with_id("at", pa.timestamp("us"), 1)])))])
@@ -401,3 +407,19 @@ def test_a_file_that_is_listed_as_avro_and_is_not_is_named(create, engine):
     commit(table, [file])
     with pytest.raises(DataError, match=r"\.avro is not in the Avro format"):
         read(engine, opened(table).rows())
+
+
+@pytest.mark.usefixtures("either_store")
+def test_added_files_follow_the_name_mapping_through_a_rename(create, engine, tmp_path):
+    files = [{"a": [1], "b": [2], "day": DAYS[:1]}, {"day": DAYS[1:2], "b": [4]}]
+    table = create(pa.table(files[0]).schema)
+    table.update_spec().add_identity("day").commit()
+    for number, columns in enumerate(files):
+        pq.write_table(pa.table(columns), tmp_path / f"{number}.parquet")
+        table.add_files([str(tmp_path / f"{number}.parquet")])
+    table.update_schema().rename_column("a", "c").add_column("d", LongType()).commit()
+    rows = IcebergVersion("s.t", table, table.current_snapshot()).rows()
+    assert engine.run(rows.select().order_by("b")).to_pylist() == [
+        {"c": 1, "b": 2, "day": DAYS[0], "d": None},
+        {"c": None, "b": 4, "day": DAYS[1], "d": None},
+    ]

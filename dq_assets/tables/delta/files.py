@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from sqlglot import exp
 
-from dq_assets.engines.remote.files import RemoteFiles, RemoteParquet
+from dq_assets.engines.remote.deletes import has_positions, remaining_rows
+from dq_assets.engines.remote.files import RemoteFiles, RemoteParquet, at_once
 from dq_assets.model import sql
 from dq_assets.model.columns.types import find_field, sql_type, storable, storable_schema
 from dq_assets.model.errors import DataError
@@ -28,6 +29,11 @@ class DataFile:
     rows: int | None
     # Under a deletion vector, which rows are still there. Those past its end are.
     kept: Callable[[], pa.Array] | None = None
+
+    def deleted(self) -> pa.ChunkedArray:
+        """Return the numbers of the rows that its deletion vector removes."""
+        numbers = [pc.indices_nonzero(pc.invert(self.kept())).cast(pa.int64())] if self.kept else []
+        return pa.chunked_array(numbers, pa.int64())
 
 
 @dataclass(frozen=True)
@@ -119,7 +125,7 @@ class FileLayout:
 
     def _plain_columns(self, file: DataFile) -> frozenset[str] | None:
         """Return the file's stored column names, or None if an engine cannot read the file directly."""
-        if file.kept:
+        if file.kept and local_path(file.location):
             return None
         if file.location not in self._footers:
             with self._footer(file.location) as end:
@@ -128,6 +134,7 @@ class FileLayout:
             # Spark's INT96 timestamps have no zone, and an engine would take them for local time.
             plain = all(storable(one.type) == storable(stored.type) for one, stored in found if stored)
             plain = plain and all(self._is_found_by_name(footer, one) for one in self.fields)
+            plain = plain and (bool(local_path(file.location)) or has_positions(footer.names))
             names = frozenset(self.stored_name(one) for one, stored in found if stored)
             self._footers[file.location] = names if plain else None
         return self._footers[file.location]
@@ -138,9 +145,11 @@ class FileLayout:
         paths, divided_by = [file.location for file in files], self.partition_fields
         size = sum(file.rows or 0 for file in files)
         source = ParquetFiles(origin, paths, None, with_file or bool(divided_by), rows=size)
-        if not local_path(paths[0]):
-            source = RemoteParquet.of(source, list(map(self._remote.file, paths)))
-        stored = Relation("stored", leaf(source), self.schema)
+        if local_path(paths[0]):
+            stored = Relation("stored", leaf(source), self.schema)
+        else:
+            ranged = RemoteParquet.of(source, list(map(self._remote.file, paths)))
+            stored = Relation("stored", remaining_rows(ranged, at_once(DataFile.deleted, files)), self.schema)
 
         def value(column: pa.Field) -> exp.Expr:
             name = self.stored_name(column)

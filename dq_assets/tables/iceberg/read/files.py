@@ -1,5 +1,6 @@
 """Reads an Iceberg table's data files as a relation, less the rows that its delete files remove."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,10 +14,10 @@ from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFile, FileFormat
 from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, Table
-from pyiceberg.types import NestedField, StructType, TimestamptzType
 from sqlglot import exp
 
 from dq_assets.engines.footers import read_footer
+from dq_assets.engines.remote.deletes import has_positions, remaining_rows
 from dq_assets.engines.remote.files import RemoteFiles, RemoteParquet
 from dq_assets.model.errors import DataError, UnsupportedTableError
 from dq_assets.model.privacy.masking import without_secrets
@@ -26,6 +27,15 @@ from dq_assets.tables.base import local_path
 from dq_assets.tables.iceberg.errors import lake_errors
 from dq_assets.tables.iceberg.read import projection
 from dq_assets.tables.iceberg.read.delete_index import equality_deletes
+from dq_assets.tables.iceberg.read.direct import (
+    StoredNames,
+    engine_can_project,
+    has_ids,
+    named_values,
+    repeats_partition,
+    stored_names,
+    zones_agree,
+)
 from dq_assets.tables.iceberg.read.equality import EqualityJoin
 from dq_assets.tables.iceberg.read.formats import deleted_positions, stored_batches
 from dq_assets.tables.iceberg.read.projection import arrow_schema
@@ -129,7 +139,7 @@ class _Files:
         name, shown = self._name, _columns(schema, with_file)
         fields = list(projection.all_fields(schema))
         defaults = {field.field_id for field in fields if field.initial_default is not None}
-        by_id = _engine_can_project(fields)
+        by_id = engine_can_project(fields)
 
         def filled(task: FileScanTask) -> set[int]:
             return defaults | projection.identity_values(self._table.metadata, task.file).keys()
@@ -146,22 +156,12 @@ class _Files:
             batches = partial(self._batches, schema, part, shown)
             return Stream(self._origin, shown, batches, require_intact=layouts, release=self._remote.release)
 
-        def is_read_by_id(task: FileScanTask) -> bool:
-            if not _is_plain_parquet(task) or local_path(task.file.file_path):
-                return False
-            with _errors(name, "data", task.file.file_path):
-                layout = read_footer(self._footer(task.file.file_path)).schema.to_arrow_schema()
-            return _has_ids(layout, schema, filled(task))
-
         @cache
         def in_parts() -> exp.Expr:
             layouts()  # an engine would not notice a file with fewer rows than the table lists
-            by_engine = {id(task): task.file.file_path for task in indirect if is_read_by_id(task)}
-            locations, rest = list(by_engine.values()), [task for task in indirect if id(task) not in by_engine]
-            files = list(map(self._remote.file, locations))
-            ranged = RemoteParquet(self._origin, locations, schema_to_pyarrow(schema), with_file, files=files)
-            sources = [source for source, some in ((ranged, files), (stream(rest), rest)) if some]
-            return reduce(Relation.union, (Relation(name, leaf(source), shown) for source in sources)).select()
+            ranged, rest = self._in_parts(schema, indirect, filled, with_file)
+            streamed = [Relation(name, leaf(stream(rest)), shown)] if rest else []
+            return reduce(Relation.union, ranged + streamed).select()
 
         if paths:
             direct = [task for task in tasks if id(task) in paths]
@@ -172,7 +172,7 @@ class _Files:
                 schema_to_pyarrow(schema),
                 with_file,
                 rows=sum(task.file.record_count for task in direct),
-                substitute=cache(lambda: None if all(_zones_agree(one, schema) for one in own()) else stream(direct)),
+                substitute=cache(lambda: None if all(zones_agree(one, schema) for one in own()) else stream(direct)),
                 require_intact=layouts,
             )
             parts.append(Relation(name, leaf(files), shown))
@@ -188,15 +188,57 @@ class _Files:
     def _footer(self, location: str) -> Any:
         return self._remote.connect(location) if local_path(location) else self._remote.file(location).footer()
 
-    def _batches(self, schema: Schema, tasks: Sequence[FileScanTask], shown: pa.Schema) -> Iterator[pa.RecordBatch]:
+    def _in_parts(
+        self, schema: Schema, tasks: Sequence[FileScanTask], filled: Callable[[FileScanTask], set[int]], with_file: bool
+    ) -> tuple[list[Relation], list[FileScanTask]]:
+        """Return the rows of the remote files that DuckDB can read in parts, and the other files."""
+        # Those that are read by field id are under the empty key.
+        alike: dict[StoredNames | None, list[FileScanTask]] = defaultdict(list)
+        for task in tasks:
+            alike[self._way_to_read(schema, task, filled(task))].append(task)
+        rest, parts, shown = alike.pop(None, []), [], _columns(schema, with_file)
+        deleted = self._deletes()
+        for names, some in alike.items():
+            locations, ids = [task.file.file_path for task in some], None if names else schema_to_pyarrow(schema)
+            files = list(map(self._remote.file, locations))
+            source = RemoteParquet(self._origin, locations, ids, with_file, files=files)
+            rows = Relation(self._name, remaining_rows(source, list(map(deleted, some))), shown)
+            values = named_values((*names, *[FILE_COLUMN] * with_file), shown) if names else []
+            parts.append(Relation(self._name, rows.select(*values), shown))
+        return parts, rest
+
+    def _way_to_read(self, schema: Schema, task: FileScanTask, filled: set[int]) -> StoredNames | None:
+        """Return no names for a remote file that is read by id, those by which it is read, or None for neither."""
+        file = task.file
+        if file.file_format != FileFormat.PARQUET or local_path(file.file_path):
+            return None
+        with _errors(self._name, "data", file.file_path):
+            layout = read_footer(self._footer(file.file_path)).schema.to_arrow_schema()
+        if not has_positions([*layout.names, *schema.column_names]):
+            return None
+        if has_ids(layout, schema, filled):
+            return ()
+        if not repeats_partition(self._table.metadata, schema, file):
+            return None
+        return stored_names(layout, schema, self._names, filled)
+
+    def _deletes(self) -> Callable[[FileScanTask], pa.ChunkedArray]:
+        """Return a function that gives the numbers of a file's deleted rows. It keeps the last few delete files."""
+
         @lru_cache(KEPT_DELETE_FILES)
         def positions(file: DataFile) -> dict[str, Sequence[pa.Array]]:
             with _errors(self._name, "delete", file.file_path):
                 return deleted_positions(self._table.io, file, self._open)
 
-        for task in tasks:
+        def deleted(task: FileScanTask) -> pa.ChunkedArray:
+            found = [one for file in task.delete_files for one in positions(file).get(task.file.file_path, ())]
+            return pa.chunked_array(found, "int64")
+
+        return deleted
+
+    def _batches(self, schema: Schema, tasks: Sequence[FileScanTask], shown: pa.Schema) -> Iterator[pa.RecordBatch]:
+        for task, deleted in zip(tasks, map(self._deletes(), tasks), strict=True):
             path, start = task.file.file_path, 0
-            deleted = pa.chunked_array([one for f in task.delete_files for one in positions(f).get(path, ())], "int64")
             partition = projection.identity_values(self._table.metadata, task.file)
             with _errors(self._name, "data", path):
                 for batch in stored_batches(self._table.io, task.file, self._open):
@@ -239,7 +281,7 @@ def _direct_path(task: FileScanTask, schema: Schema, filled: set[int], is_mapped
     that were not written for it.
     """
     file, path = task.file, local_path(task.file.file_path)
-    if path is None or not _is_plain_parquet(task):
+    if path is None or task.delete_files or file.file_format != FileFormat.PARQUET:
         return None
     if not is_mapped and filled.issubset(file.column_sizes or ()):
         return path
@@ -247,38 +289,4 @@ def _direct_path(task: FileScanTask, schema: Schema, filled: set[int], is_mapped
         layout = read_footer(path).schema.to_arrow_schema()
     except (pa.ArrowException, OSError):
         return None  # reading its rows will say what is wrong
-    return path if _has_ids(layout, schema, filled) else None
-
-
-def _is_plain_parquet(task: FileScanTask) -> bool:
-    return not task.delete_files and task.file.file_format == FileFormat.PARQUET
-
-
-def _has_ids(layout: pa.Schema, schema: Schema, filled: set[int]) -> bool:
-    """Say whether a file with these columns is read rightly by their field ids alone."""
-    stored = set(map(projection.stored_id, projection.stored_fields(layout)))
-    return None not in stored and filled <= stored and _zones_agree(layout, schema)
-
-
-def _zones_agree(layout: pa.Schema, schema: Schema) -> bool:
-    """Say whether a file's timestamps have a zone where the table's do. An engine would add its own zone, not UTC."""
-
-    def agrees(field: pa.Field) -> bool:
-        field_id = projection.stored_id(field)
-        if pa.types.is_timestamp(field.type) and field_id is not None and field_id in schema.field_ids:
-            return bool(field.type.tz) == isinstance(schema.find_type(field_id), TimestamptzType)
-        return all(agrees(field.type.field(at)) for at in range(field.type.num_fields))
-
-    return all(map(agrees, layout))
-
-
-def _engine_can_project(fields: Sequence[NestedField]) -> bool:
-    """Say whether an engine reads these fields rightly. It fails on nanoseconds, and on structs in lists."""
-    collections = (one.field_type for one in fields if not isinstance(one.field_type, StructType))
-    return (
-        len({field.field_id for field in fields}) == len(fields)
-        and not any(isinstance(field.field_type, projection.NANOSECONDS) for field in fields)
-        and not any(
-            isinstance(one.field_type, StructType) for type_ in collections for one in projection.members(type_)
-        )
-    )
+    return path if has_ids(layout, schema, filled) else None

@@ -86,7 +86,7 @@ def stored_fields(fields: pa.Schema | pa.DataType) -> Iterator[pa.Field]:
 
 def require_ids(fields: pa.Schema | pa.StructType, names: Names) -> None:
     """Refuse a file whose columns cannot be identified, as they would all read as NULL."""
-    if len(fields) and all(stored_id(field) is None and _mapped(names, field.name) is None for field in fields):
+    if len(fields) and all(stored_id(field) is None and mapped_field(names, field.name) is None for field in fields):
         raise ProjectionError(
             f'has no field id for "{fields[0].name}" or the columns beside it, and the table has no name mapping for '
             "them; set the table property schema.name-mapping.default, or write the file again"
@@ -96,12 +96,12 @@ def require_ids(fields: pa.Schema | pa.StructType, names: Names) -> None:
             require_ids(field.type, _inside(names, field.name))
 
 
-def _mapped(names: Names, name: str) -> MappedField | None:
+def mapped_field(names: Names, name: str) -> MappedField | None:
     return next((one for one in names if name in one.names), None)
 
 
 def _inside(names: Names, name: str) -> Names:
-    mapped = _mapped(names, name)
+    mapped = mapped_field(names, name)
     return () if mapped is None else mapped.fields
 
 
@@ -114,7 +114,7 @@ def project(
     for field, child in zip(values.type, values.flatten(), strict=True):
         if (field_id := stored_id(field)) is not None:
             by_id[field_id] = child, _inside(names, field.name)
-        elif (mapped := _mapped(names, field.name)) is not None:
+        elif (mapped := mapped_field(names, field.name)) is not None:
             by_name[mapped.field_id] = child, mapped.fields
     arrays = []
     for field in wanted:
