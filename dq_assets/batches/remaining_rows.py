@@ -12,7 +12,7 @@ from dq_assets.model import sql
 from dq_assets.model.columns.types import is_text
 from dq_assets.model.errors import DataError
 from dq_assets.model.queries.keys import shares_key
-from dq_assets.model.queries.measure import Aggregate, Count
+from dq_assets.model.queries.measure import Aggregate, Count, Measure
 from dq_assets.model.queries.relation import Relation, has_exact_bounds
 from dq_assets.model.records.batch import Batch
 from dq_assets.project.session import Session, open_existing
@@ -109,7 +109,7 @@ def _narrowed(session: Session, table: Relation, sought: Relation) -> Relation:
         return table
     plain = [one for one in table.schema if has_exact_bounds(one.type)]
     plain += [one for one in table.schema if is_text(one.type)]
-    asked = {
+    asked: dict[str, tuple[Measure, ...]] = {
         column.name: (
             Count(sought, sql.is_null(column.sql)),
             *(Aggregate(sought, end(this=column.sql.copy())) for end in (exp.Min, exp.Max)),

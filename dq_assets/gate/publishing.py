@@ -95,7 +95,7 @@ def catch_up(session: Session, base: TableVersion, *, is_retry: bool = False) ->
     """Audit other writers' commits, since the next write moves the checkpoint past them. A retry writes nothing."""
     name = session.table.name
     with session.workspace.store.read() as records:
-        owes_review = records.states.get(name).owes_review and records.findings.of(name)
+        owes_review = records.findings.of(name) and records.states.get(name).owes_review
     if owes_review or not is_retry:
         audit_commits(session, base)
     if owes_review:

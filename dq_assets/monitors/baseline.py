@@ -57,8 +57,8 @@ class Baseline:
     def profiler(self) -> Profiler:
         with self._store.read() as records:
             secret = records.profiles.secret()
-            name, zone = self._table.name, self._table.zone
-            latest = records.profiles.latest(name, CHOICE_KEPT_FOR, zone) if self._has_segments else {}
+            name, zone, parsed = self._table.name, self._table.zone, self._session.parsed_profiles
+            latest = records.profiles.latest(name, CHOICE_KEPT_FOR, zone, parsed) if self._has_segments else {}
         if secret is None:
             with self._store.write() as records:
                 secret = records.profiles.make_secret()
@@ -118,7 +118,9 @@ class Baseline:
     def stored(self, periods: Collection[Partition]) -> dict[Partition, Profile]:
         with self._store.read() as records:
             first, last = min(periods).start, max(periods).start
-            return records.profiles.between(self._table.name, first, last, self._table.zone)
+            return records.profiles.between(
+                self._table.name, first, last, self._table.zone, self._session.parsed_profiles
+            )
 
     def of_partitions(self, wanted: Collection[Partition]) -> dict[Partition, Profile]:
         """Return the profiles of these partitions, and measure and save those that the store lacks."""

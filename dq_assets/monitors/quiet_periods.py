@@ -45,13 +45,15 @@ def judge_quiet_period(session: Session, current: TableVersion) -> tuple[Outcome
         profiles.setdefault(period, Profile())
     if sum(bool(profile.rows) for profile in profiles.values()) < LEARNING[period.grain] // 2:
         return None, None
+    if done == period.key:
+        return None, period.following().end + grace
     outcome, ended = None, profiles[period]
     # Only the row count can be judged in a period with no rows.
     rules = [rule for rule, check in baseline.monitors if isinstance(check, RowCountAnomaly) or ended.rows]
-    history = history_of(session, baseline, profiles, [period])
     results = []
     is_unjudged = not ended.rows or (not by and _had_several_loads(profiles, period))
-    if done != period.key and period not in history.held and is_unjudged:
+    history = history_of(session, baseline, profiles, [period]) if is_unjudged else None
+    if history and period not in history.held:
         results = session.audit(replace(subject, partitions=(period,) if by else (), history=history), rules, current)
     with store.write() as records:
         if judged := tuple(result for result in results if result.status is not Status.SKIPPED):

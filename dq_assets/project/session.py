@@ -27,6 +27,7 @@ from dq_assets.model.result import Result
 from dq_assets.model.scope import AuditSubject
 from dq_assets.model.table import Rule, TableSpec
 from dq_assets.project.workspace import Workspace
+from dq_assets.store.profiles import Parsed
 from dq_assets.tables.base import Source, Span, TableVersion, open_for_reading
 
 
@@ -44,6 +45,8 @@ class Session:
         self.recorded: set[str] = set()
         # Versions to read in place of the newest, by folded table name.
         self.pins: dict[str, str] = {}
+        # The monitors' history is read several times, and parsed once.
+        self.parsed_profiles: Parsed = {}
         self._opened: dict[str, TableVersion] = {}
         self._rows: dict[str, Relation] = {}
 

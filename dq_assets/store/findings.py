@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
+from functools import cache
 from typing import Literal
 
 import sqlalchemy as sa
@@ -9,7 +10,7 @@ import sqlalchemy as sa
 from dq_assets.model.result import Status
 from dq_assets.model.severity import Severity
 from dq_assets.model.table import TableSpec
-from dq_assets.store.queries import Queries, pages
+from dq_assets.store.queries import TABLE, Queries, pages
 from dq_assets.store.schema import findings, waiting
 
 
@@ -48,12 +49,17 @@ class Finding:
 _NOT_ACCEPTED = findings.c.decision.is_distinct_from("accepted")
 
 
+@cache
+def _selection(*, of_table: bool, accepted: bool) -> sa.Executable:
+    query = sa.select(findings).order_by(findings.c.partition.desc(), findings.c.rule_id)
+    query = query if accepted else query.where(_NOT_ACCEPTED)
+    return query.where(findings.c.table == TABLE) if of_table else query
+
+
 class Findings(Queries):
     def of(self, table: str | None = None, *, accepted: bool = False) -> list[Finding]:
         """Return the findings of one table or of all, newest partition first. Accepted ones are left out by default."""
-        query = sa.select(findings).order_by(findings.c.partition.desc(), findings.c.rule_id)
-        query = query if accepted else query.where(_NOT_ACCEPTED)
-        rows = self._rows(query.where(findings.c.table == table) if table else query)
+        rows = self._rows(_selection(of_table=bool(table), accepted=accepted), table_name=table)
         for row in rows:
             row.update(status=Status(row["status"]), severity=Severity(row["severity"]))
         return [Finding(**row) for row in rows]

@@ -9,8 +9,15 @@ from pydantic import TypeAdapter
 
 from dq_assets.model.names import TableName
 from dq_assets.model.records.batch import Hold, Override
-from dq_assets.store.queries import Queries, pages
+from dq_assets.store.queries import TABLE, Queries, pages
 from dq_assets.store.schema import holds, keys, overrides
+
+_OPEN = (
+    sa.select(*holds.c["table", "partition", "batch_id", "reason", "opened_at"])
+    .where(holds.c.closed_at.is_(None))
+    .order_by(holds.c.number)
+)
+_OPEN_OF_TABLE = _OPEN.where(holds.c.table == TABLE)
 
 
 class Holds(Queries):
@@ -18,9 +25,7 @@ class Holds(Queries):
         self._add_rows(holds, [asdict(hold) for hold in opened])
 
     def open(self, table: str | None = None) -> list[Hold]:
-        columns = holds.c["table", "partition", "batch_id", "reason", "opened_at"]
-        query = sa.select(*columns).where(holds.c.closed_at.is_(None)).order_by(holds.c.number)
-        return [Hold(**row) for row in self._rows(query.where(holds.c.table == table) if table else query)]
+        return [Hold(**row) for row in self._rows(_OPEN_OF_TABLE if table else _OPEN, table_name=table)]
 
     def reword(self, hold: Hold) -> None:
         """Save the new reason of an open hold."""

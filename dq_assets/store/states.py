@@ -14,7 +14,7 @@ from dq_assets.model.privacy.pii import overlaps
 from dq_assets.model.records.contents import Contents
 from dq_assets.model.selection import columns_in, columns_lost
 from dq_assets.model.table import Rule, TableSpec
-from dq_assets.store.queries import Queries
+from dq_assets.store.queries import TABLE, Queries
 from dq_assets.store.schema import keys, table_states
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # A checkpoint that no source knows, so that the next audit reads the whole table.
 LOST_CHECKPOINT = "lost"
 _COLUMNS = [column.label(column.key) for column in table_states.c]
+_OF_TABLE = sa.select(*_COLUMNS).where(table_states.c.table == TABLE)
 _LARGE = ("accepted_schema", "seen_schema", "column_ids", "contents", "checkpoint", "loads", "scheduled_verdicts")
 
 
@@ -77,7 +78,7 @@ class TableState:
 
 class States(Queries):
     def get(self, table: str) -> TableState:
-        rows = self._rows(sa.select(*_COLUMNS).where(table_states.c.table == table))
+        rows = self._rows(_OF_TABLE, table_name=table)
         if not rows:
             return TableState(TableName(table))
         (row,) = rows

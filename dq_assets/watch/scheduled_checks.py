@@ -18,6 +18,7 @@ from dq_assets.model.table import TableSpec
 from dq_assets.monitors.quiet_periods import judge_quiet_period
 from dq_assets.project.session import Session
 from dq_assets.stats.rhythm import loads
+from dq_assets.store.findings import Finding
 from dq_assets.store.rollups.timelines import GRACE
 from dq_assets.store.store import Records
 from dq_assets.tables.base import TableVersion
@@ -75,8 +76,9 @@ def _save(
         verdicts = {result.id: f"{result.status} {result.severity}" for result in results}
         # An edit can change what an open failure says and does.
         edited = {rule.id for rule in state.untried(table)} if current and state.judged_rules else set()
-        edited -= {one.rule_id for one in records.findings.of(table.name, accepted=True) if one.decision}
-        accepted = _lateness_accepted_until(records, table)
+        decided = [one for one in records.findings.of(table.name, accepted=True) if one.decision]
+        edited -= {one.rule_id for one in decided}
+        accepted = _lateness_accepted_until(records, table, decided)
         anew = edited | {rule_id for rule_id, until in accepted.items() if until <= now}
         changed = [one for one in results if before.get(one.id) != verdicts[one.id] or (one.bad and one.id in anew)]
         outcome = None
@@ -104,11 +106,10 @@ def _save(
     return outcome
 
 
-def _lateness_accepted_until(records: Records, table: TableSpec) -> dict[str, datetime]:
+def _lateness_accepted_until(records: Records, table: TableSpec, decided: Sequence[Finding]) -> dict[str, datetime]:
     """Return when the acceptance ends, for each freshness rule whose failure someone has accepted."""
     timed = {rule.id for rule in table.rules if rule.check.judges_freshness}
-    findings = (one for one in records.findings.of(table.name, accepted=True) if one.decision == "accepted")
-    batches = {one.rule_id: one.batch_id for one in findings if one.rule_id in timed}
+    batches = {one.rule_id: one.batch_id for one in decided if one.decision == "accepted" and one.rule_id in timed}
     return {
         one.rule_id: one.ended_at + LATENESS_ACCEPTED_FOR
         for one in (records.failures.of_table(table.name) if batches else ())

@@ -122,12 +122,6 @@ class Scores(Queries):
         series = [{"name": key[0], "labels": json.dumps(key[1:]), "value": value} for key, value in totals.items()]
         self._increase(counters, ["name", "labels"], series)
 
-    def _increase(self, into: sa.Table, keys: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:
-        if rows:
-            insert = self._insert(into)
-            sums = {name: into.c[name] + insert.excluded[name] for name in rows[0] if name not in keys}
-            self._connection.execute(insert.on_conflict_do_update(index_elements=keys, set_=sums), rows)
-
     def _sums(
         self, of: sa.Table, keys: Sequence[str], first: date, last: date, equal: Mapping[str, str | None]
     ) -> list[tuple[Any, ...]]:

@@ -33,7 +33,7 @@ from dq_assets.tables.iceberg.errors import lake_errors
 from dq_assets.tables.iceberg.read import changes
 from dq_assets.tables.iceberg.read.files import require_distinct_names
 from dq_assets.tables.iceberg.read.history import IcebergHistory
-from dq_assets.tables.iceberg.read.loads import loads
+from dq_assets.tables.iceberg.read.loads import load_times, loads
 from dq_assets.tables.iceberg.read.reader import NO_SNAPSHOT, SnapshotReader
 from dq_assets.tables.iceberg.read.snapshots import (
     KEY_PROPERTY,
@@ -130,7 +130,8 @@ class IcebergVersion(SnapshotReader):
 
     @cached_property
     def _commit_times(self) -> list[datetime]:
-        return [load.at for load in self.loads()]
+        with lake_errors(self.name):
+            return load_times(self)
 
     def commit_times(self) -> list[datetime]:
         return list(self._commit_times)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pyiceberg.manifest import DataFile, DataFileContent, ManifestEntryStatus, ManifestFile
 from pyiceberg.table.snapshots import Operation, Snapshot
 
+from dq_assets.model.collector import collector_paused
 from dq_assets.tables.iceberg.read.reader import SnapshotReader
 from dq_assets.tables.iceberg.read.snapshots import operation, stated_added_rows, stated_count, summary_count
 
@@ -21,6 +22,7 @@ class CommitFiles:
     deletes: set[str] = field(default_factory=set)
 
 
+@collector_paused()
 def files_of(version: SnapshotReader, commits: Sequence[Snapshot]) -> dict[int, CommitFiles]:
     """Return each commit's files, by its id. The commits are ancestors of one another, oldest first.
 

@@ -1,6 +1,6 @@
 """Finds when rows were added, and how many. A snapshot's summary is optional, so the manifests fill its gaps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from pyiceberg.manifest import ManifestContent, ManifestEntry, ManifestEntryStatus, ManifestFile
@@ -10,22 +10,32 @@ from dq_assets.tables.base import Load
 from dq_assets.tables.iceberg.read.reader import SnapshotReader
 from dq_assets.tables.iceberg.read.snapshots import operation, stated_added_rows, stated_count
 
+_LOADING = (Operation.APPEND, Operation.OVERWRITE)
+
 
 def loads(version: SnapshotReader, since: str | None) -> list[Load]:
     """Return the commits after a snapshot that added rows, oldest first."""
-    history, found = version.history(), []
+    found = []
+    for snapshot, at, added in _loading_commits(version, since):
+        # In format 1 every sequence number is 0.
+        is_first = snapshot.parent_snapshot_id is None and (snapshot.sequence_number or 0) <= 1
+        found.append(Load(at, added, not is_first and added == _total(version, snapshot)))
+    return found[::-1]
+
+
+def load_times(version: SnapshotReader) -> list[datetime]:
+    """Return when each commit that added rows reached main, oldest first."""
+    return [at for _, at, _ in _loading_commits(version, None)][::-1]
+
+
+def _loading_commits(version: SnapshotReader, since: str | None) -> Iterator[tuple[Snapshot, datetime, int]]:
+    history = version.history()
     arrivals = _arrivals(history, version.table.metadata.snapshot_log)
     for snapshot, parent, arrival in zip(history, [*history[1:], None], arrivals, strict=False):
         if str(snapshot.snapshot_id) == since:
             break
-        if operation(snapshot) in (Operation.APPEND, Operation.OVERWRITE) and (
-            added := _added(version, snapshot, parent)
-        ):
-            # In format 1 every sequence number is 0.
-            is_first = snapshot.parent_snapshot_id is None and (snapshot.sequence_number or 0) <= 1
-            replaces = not is_first and added == _total(version, snapshot)
-            found.append(Load(datetime.fromtimestamp(arrival / 1000, UTC), added, replaces))
-    return found[::-1]
+        if operation(snapshot) in _LOADING and (added := _added(version, snapshot, parent)):
+            yield snapshot, datetime.fromtimestamp(arrival / 1000, UTC), added
 
 
 def _arrivals(history: Sequence[Snapshot], log: Sequence[SnapshotLogEntry]) -> list[int]:

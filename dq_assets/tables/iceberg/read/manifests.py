@@ -15,6 +15,7 @@ from pyiceberg.io import FileIO
 from pyiceberg.manifest import (
     DEFAULT_READ_VERSION,
     MANIFEST_ENTRY_SCHEMAS,
+    MANIFEST_LIST_FILE_SCHEMAS,
     DataFile,
     DataFileContent,
     FileFormat,
@@ -22,13 +23,15 @@ from pyiceberg.manifest import (
     ManifestEntry,
     ManifestEntryStatus,
     ManifestFile,
+    PartitionFieldSummary,
     _inherit_from_manifest,
-    read_manifest_list,
 )
+from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, ManifestGroupPlanner, Table
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.utils.concurrent import ExecutorFactory
 
+from dq_assets.model.collector import collector_paused
 from dq_assets.tables.base import local_path
 from dq_assets.tables.iceberg.read.delete_index import DeleteIndex
 from dq_assets.tables.iceberg.read.snapshots import summary_count
@@ -38,8 +41,17 @@ KEPT_COLUMN_STATISTICS = 200_000
 KEPT_LISTS, KEPT_DECODERS = 4, 64
 Kept = TypeVar("Kept")
 _HEADER = construct_reader(META_SCHEMA, {-1: AvroFileHeader})
-_TYPES: dict[int, Any] = {-1: ManifestEntry, 2: DataFile}
-_ENUMS: dict[int, Any] = {0: ManifestEntryStatus, 101: FileFormat, 134: DataFileContent}
+
+
+def _entry_reader(written: Schema) -> Reader:
+    types: dict[int, Any] = {-1: ManifestEntry, 2: DataFile}
+    enums: dict[int, Any] = {0: ManifestEntryStatus, 101: FileFormat, 134: DataFileContent}
+    return resolve_reader(written, MANIFEST_ENTRY_SCHEMAS[DEFAULT_READ_VERSION], types, enums)
+
+
+def _list_reader(written: Schema) -> Reader:
+    types: dict[int, Any] = {-1: ManifestFile, 508: PartitionFieldSummary}
+    return resolve_reader(written, MANIFEST_LIST_FILE_SCHEMAS[DEFAULT_READ_VERSION], types, {517: ManifestContent})
 
 
 def _room(entries: list[ManifestEntry]) -> int:
@@ -53,9 +65,10 @@ class Manifests:
         self._entries: LRUCache[str, list[ManifestEntry]] = LRUCache(KEPT_COLUMN_STATISTICS, _room)
         self._decoders: LRUCache[str, Reader] = LRUCache(KEPT_DECODERS)
 
+    @collector_paused()
     def of(self, snapshot: Snapshot, io: FileIO) -> list[ManifestFile]:
         path = snapshot.manifest_list
-        return self._kept(self._lists, path, lambda: list(read_manifest_list(io.new_input(path))))
+        return self._kept(self._lists, path, lambda: self._decode(path, io, _list_reader))
 
     def written_by(self, snapshot: Snapshot, io: FileIO) -> list[ManifestFile]:
         return [one for one in self.of(snapshot, io) if one.added_snapshot_id in (snapshot.snapshot_id, None)]
@@ -64,6 +77,7 @@ class Manifests:
         """Return a manifest's entries, including those of deleted files."""
         return self._kept(self._entries, manifest.manifest_path, lambda: self._read(manifest, io))
 
+    @collector_paused()
     def plan(self, table: Table, snapshot: Snapshot, wanted: BooleanExpression | None) -> list[FileScanTask]:
         """Return the files that may hold wanted rows, each with its deletes, newest manifest first."""
         scan = table.scan(wanted or AlwaysTrue(), snapshot_id=snapshot.snapshot_id)
@@ -109,14 +123,15 @@ class Manifests:
         return found
 
     def _read(self, manifest: ManifestFile, io: FileIO) -> list[ManifestEntry]:
-        """Decode a manifest with a shared decoder. PyIceberg builds one for each, which is ten times as slow."""
-        file = AvroFile[ManifestEntry](io.new_input(manifest.manifest_path))
+        entries = self._decode(manifest.manifest_path, io, _entry_reader)
+        return [_inherit_from_manifest(entry, manifest) for entry in entries]
+
+    def _decode(self, location: str, io: FileIO, reader_for: Callable[[Schema], Reader]) -> list[Any]:
+        """Decode an Avro file with a shared decoder. PyIceberg builds one for each, which is ten times as slow."""
+        file = AvroFile[Any](io.new_input(location))
         with file.input_file.open() as stream:
             file.decoder = new_decoder(stream.read())
         header = file.header = _HEADER.read(file.decoder)
-        file.reader = self._kept(
-            self._decoders,
-            header.meta.get("avro.schema", ""),
-            lambda: resolve_reader(header.get_schema(), MANIFEST_ENTRY_SCHEMAS[DEFAULT_READ_VERSION], _TYPES, _ENUMS),
-        )
-        return [_inherit_from_manifest(entry, manifest) for entry in file]
+        written_as = header.meta.get("avro.schema", "")
+        file.reader = self._kept(self._decoders, written_as, lambda: reader_for(header.get_schema()))
+        return list(file)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 from pyiceberg.conversions import from_bytes
@@ -82,14 +82,15 @@ def outer_bounds(file: DataFile, field: NestedField) -> tuple[Any, Any] | None:
 
 
 def _bound(field: NestedField, encoded: bytes) -> Any:
-    assert isinstance(field.field_type, PrimitiveType)
-    if isinstance(field.field_type, TimestampType) and len(encoded) == _DATE_BYTES:  # the column was promoted
+    # This runs for every file, and isinstance is slow on pydantic's classes.
+    kind = type(field.field_type)
+    if kind is TimestampType and len(encoded) == _DATE_BYTES:  # the column was promoted
         return datetime(1970, 1, 1) + timedelta(days=int.from_bytes(encoded, "little", signed=True))
-    value: Any = from_bytes(field.field_type, encoded)
-    if isinstance(field.field_type, DateType):
+    value: Any = from_bytes(cast(PrimitiveType, field.field_type), encoded)
+    if kind is DateType:
         return date(1970, 1, 1) + timedelta(days=value)
-    if isinstance(field.field_type, TimestampType | TimestamptzType):
-        zone = UTC if isinstance(field.field_type, TimestamptzType) else None
+    if kind in (TimestampType, TimestamptzType):
+        zone = UTC if kind is TimestamptzType else None
         return datetime(1970, 1, 1, tzinfo=zone) + timedelta(microseconds=value)
     return value
 
