@@ -17,6 +17,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 from deltalake import write_deltalake
+from streaming import show_version, write_commits
 
 import dq_assets
 
@@ -56,7 +57,12 @@ def publish(project: dq_assets.Project, rows: duckdb.DuckDBPyRelation | Path, ho
 
 def snapshots(folder: Path, size: int) -> None:
     project = project_with(folder, APPEND + "checks:\n  - unique: id\n")
-    batches = [publish(project, orders(number * 100, 100), number) for number in range(size)]
+    rows, earlier = orders(0, size * 100).to_arrow_table(), size - 2
+    project.catalog.create_namespace("shop")
+    loads = ((START + timedelta(hours=number), rows.slice(number * 100, 100)) for number in range(earlier))
+    write_commits(project.catalog.create_table(TABLE, rows.schema), loads, [earlier], merge_every=100)
+    show_version(project.catalog, TABLE, earlier)
+    batches = [publish(project, orders(number * 100, 100), number) for number in range(earlier, size)]
     with timed(f"{size:,} snapshots: publish"):
         publish(dq_assets.Project(folder), orders(size * 100, 100), size)
     project.catalog.load_table(TABLE).append(orders((size + 1) * 100, 100).to_arrow_table())
@@ -132,14 +138,14 @@ def duckdb_file(folder: Path, size: int) -> None:
 
 
 SCENARIOS: dict[str, tuple[Callable[[Path, int], None], int]] = {
-    "parquet": (parquet, 6_000_000),
+    "parquet": (parquet, 2_000_000),
     "snapshots": (snapshots, 100),
     "partitions": (partitions, 36),
     "hours": (hours, 72),
     "delta": (delta, 36),
     "duckdb": (duckdb_file, 1_000_000),
-    "merge": (merge, 1_000_000),
-    "quarantine": (quarantine, 1_000_000),
+    "merge": (merge, 500_000),
+    "quarantine": (quarantine, 500_000),
 }
 
 
