@@ -1,7 +1,7 @@
 """Cuts and joins Arrow batches by their size in bytes, since a row can take ten bytes or ten million."""
 
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -66,8 +66,8 @@ def joined(batches: Iterable[pa.RecordBatch], most_bytes: int, most_rows: int | 
         yield pa.Table.from_batches(pending)
 
 
-def write_parquet(file: str | IO[bytes], schema: pa.Schema, batches: Iterable[pa.RecordBatch], **options: Any) -> int:
-    """Write the batches in row groups of at most BATCH_BYTES, and return the number of rows."""
+def write_parquet(file: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch], **options: Any) -> int:
+    """Write the batches in row groups of at most BATCH_BYTES to a path or an open file. Returns the row count."""
     rows = 0
     with pq.ParquetWriter(file, schema, **options) as writer:
         for group in joined(sliced(batches), BATCH_BYTES, BATCH_ROWS):

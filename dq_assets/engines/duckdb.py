@@ -15,7 +15,7 @@ from sqlglot.errors import UnsupportedError
 
 from dq_assets.engines.base import Capabilities, EngineChoice
 from dq_assets.engines.batch_sizes import BATCH_BYTES, BATCH_ROWS, write_parquet
-from dq_assets.engines.duckdb_database import memory_limit, new_connection
+from dq_assets.engines.duckdb_database import memory_limit, new_connection, one_thread
 from dq_assets.engines.duckdb_inputs import Inputs, quoted
 from dq_assets.engines.duckdb_schemas import arrow_schema
 from dq_assets.engines.duckdb_sql import duckdb_sql
@@ -148,7 +148,11 @@ class DuckDBEngine:
         rows = self._prepare(query)
         with self._scratch_file() as path:
             copy = f"COPY ({rows}) TO {quoted(path)} (FORMAT parquet, ROW_GROUP_SIZE_BYTES {BATCH_BYTES}, {options})"
-            self._within_limits(query, lambda: self._connection.execute(copy))
+            try:
+                self._within_limits(query, lambda: self._connection.execute(copy))
+            except duckdb.OutOfMemoryException:  # each thread keeps rows that wait for their turn to be written
+                with one_thread(self._connection), self._watchdog().running():
+                    self._connection.execute(copy)
         return path
 
     def keep(self, source: Stream) -> ParquetFiles:

@@ -6,7 +6,8 @@ It holds no data and caches no file. Each session has its own connection, with i
 import atexit
 import ctypes
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from threading import Lock
 
@@ -39,6 +40,16 @@ def new_connection(memory: int | None) -> duckdb.DuckDBPyConnection:
             pass
         _databases[key] = _start(memory)
         return _databases[key].cursor()
+
+
+@contextmanager
+def one_thread(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """Run the block on one thread, which takes the least memory. Other sessions are slowed meanwhile."""
+    connection.execute("SET threads = 1")
+    try:
+        yield
+    finally:
+        connection.execute("RESET threads")
 
 
 def memory_limit(limits: Limits) -> int:

@@ -62,11 +62,8 @@ def _measured(file: str | IO[bytes] | None, footer: pq.FileMetaData, number: int
         chunk = group.column(position)
         # Runs of one number take almost no room in the file.
         size += max(chunk.total_uncompressed_size, 8 * chunk.num_values)
-        if (
-            file is not None
-            and chunk.physical_type == "BYTE_ARRAY"
-            and any("DICTIONARY" in name for name in chunk.encodings)
-        ):
+        has_dictionary = chunk.physical_type == "BYTE_ARRAY" and any("DICTIONARY" in name for name in chunk.encodings)
+        if file is not None and has_dictionary and chunk.num_values > 1:
             longest = chunk.total_uncompressed_size
             if longest * chunk.num_values > _SMALL_CHUNK_BYTES * group.num_rows:
                 longest = _longest_entry(file, footer, number, position)
@@ -99,7 +96,10 @@ def open_parquet(file: str | IO[bytes]) -> pq.ParquetFile:
 def read_batches(file: str | IO[bytes]) -> Iterator[pa.RecordBatch]:
     """Yield the file's rows in their order, without holding a whole row group that is larger than a batch."""
     parquet = open_parquet(file)
-    for number, group in row_groups(file).items():
+    for number in range(parquet.num_row_groups):
+        if not parquet.metadata.row_group(number).num_rows:
+            continue
+        group = _measured(file, parquet.metadata, number)
         rows = rows_per_batch([group])
         rows = rows if rows >= group.rows else min(rows, _MOST_ROWS_READ)
         yield from parquet.iter_batches(rows, row_groups=[number], use_threads=False)
@@ -115,3 +115,4 @@ def copy_in_small_groups(path: str | IO[bytes], copy: str) -> None:
     )
     batches = (batch.cast(schema) for batch in read_batches(path))
     batch_sizes.write_parquet(copy, schema, batches, compression="lz4", use_dictionary=False)
+    pa.default_memory_pool().release_unused()  # the file's pages may have been large, and DuckDB needs the room next

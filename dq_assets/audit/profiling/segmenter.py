@@ -14,8 +14,9 @@ from sqlglot import exp
 
 from dq_assets.audit.profiling.cube_query import START, CubeQuery
 from dq_assets.audit.segments.columns import candidate_columns
-from dq_assets.engines.base import Engine
-from dq_assets.model.columns.types import is_number
+from dq_assets.engines.base import Engine, is_embedded
+from dq_assets.model import sql
+from dq_assets.model.columns.types import is_number, is_text
 from dq_assets.model.partition import Partition
 from dq_assets.model.privacy.masking import Json, mask, to_json
 from dq_assets.model.queries.relation import Column, Relation
@@ -26,6 +27,8 @@ from dq_assets.model.table import TableSpec
 MAX_COLUMNS, MAX_VALUES, MAX_NUMERIC = 6, 1_000, 8
 # No column is added that could split a batch into more groups than this, since each group costs time.
 MAX_GROUPS = 100_000
+# A column with a longer value is not chosen.
+MAX_VALUE_BYTES = 10_000
 # The most segments that one scan returns, over all its partitions.
 MAX_RETURNED = 1_000_000
 # The sums of fewer numbers would give those numbers away.
@@ -106,9 +109,17 @@ class Segmenter:
         ]
         for name in sorted(fitting, key=sizes.__getitem__) if profile.rows >= MIN_ROWS else ():
             groups = min(profile.rows, math.prod(sizes[one] for one in (*chosen, name)))
-            if name not in chosen and len(chosen) < MAX_COLUMNS and groups <= MAX_GROUPS:
+            has_room = name not in chosen and len(chosen) < MAX_COLUMNS and groups <= MAX_GROUPS
+            if has_room and not self._has_long_text(rows, rows.column(name)):
                 chosen.append(name)
         return [one for one in candidates if one.name in chosen]
+
+    def _has_long_text(self, rows: Relation, column: Column) -> bool:
+        """Say whether the column holds documents, which this process could not group by within its memory."""
+        if not is_text(column.type) or not is_embedded(self.engine):
+            return False
+        is_long = sql.compare(sql.call("strlen", column.sql), exp.GT, sql.literal(MAX_VALUE_BYTES))
+        return bool(self.engine.run(rows.select(sql.literal(1), where=is_long).limit(1)).num_rows)
 
     def _query(self, rows: Relation, columns: Sequence[Column], profiles: Sequence[Profile]) -> CubeQuery:
         """Return a query that leaves out the counts which the profiles show to be zero."""

@@ -67,7 +67,7 @@ def _survives_parquet(type_: pa.DataType) -> bool:
     is_ = pa.types
     if is_.is_dictionary(type_):
         return bool(is_.is_string(type_.value_type))
-    if isinstance(type_, pa.StructType | pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+    if isinstance(type_, pa.StructType | pa.MapType | pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         members = [type_.field(number).type for number in range(type_.num_fields)]
         return bool(members) and all(map(_survives_parquet, members))
     if is_.is_timestamp(type_):
