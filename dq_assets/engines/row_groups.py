@@ -88,6 +88,16 @@ def _longest_entry(file: str | IO[bytes], footer: pq.FileMetaData, group: int, c
     return 0
 
 
+def has_wide_rows(footer: pq.FileMetaData, rows: int, local_path: str | None) -> bool:
+    """Say whether this many of a file's rows could be far more than a batch. Only a local file is looked into."""
+    if local_path:
+        groups = list(row_groups(local_path).values())
+    else:
+        stated = map(footer.row_group, range(footer.num_row_groups))
+        groups = [RowGroup(one.num_rows, one.total_byte_size) for one in stated if one.num_rows]
+    return any(min(rows, one.rows) * one.row_size > 4 * batch_sizes.BATCH_BYTES for one in groups)
+
+
 def open_parquet(file: str | IO[bytes]) -> pq.ParquetFile:
     """Open a file so that it is read page by page. As nanoseconds, Hive's timestamps would overflow."""
     return pq.ParquetFile(file, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us")

@@ -1,5 +1,6 @@
 """Rows pass through in pieces of a limited size in bytes, and cutting them up changes none."""
 
+import json
 import random
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -16,7 +17,7 @@ from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.limits import Limits
 from dq_assets.model.queries.relation import FILE_COLUMN, Frame, ParquetFiles, leaf
-from dq_assets.tables.files import frames
+from dq_assets.tables.files import frames, json_files
 from dq_assets.tables.iceberg.write import writing
 from tests.support.lake import create
 
@@ -134,3 +135,21 @@ def test_a_row_group_beyond_the_limit_is_read_and_a_row_beyond_it_is_named(tmp_p
     assert total_length(pa.repeat("x" * 50_000, 2_200)) == 110_000_000
     with pytest.raises(DataError, match="a single row takes 110 MB, and does not fit in 100 MB of memory; raise"):
         total_length(["x" * 110_000_000])
+
+
+def test_one_record_of_each_shape_gives_the_structure_of_all():
+    draw = random.Random(4)
+
+    def value(depth):
+        if depth and draw.random() < 0.7:
+            members = [value(depth - 1) for _ in range(draw.randrange(3))]
+            return members if depth == 2 else dict(zip(draw.sample("ab", 2), members, strict=False))
+        return draw.choice(leaves)
+
+    with open_engine(EngineChoice(), UTC) as engine:
+        for _ in range(60):
+            leaves = [None, *draw.sample([{}, {}, {"c": 1}, [], 1, -1, 2**64 - 1, 0.5, True, 'a":{}'], 2)]
+            records = [json.dumps({draw.choice("xyz"): value(2)}) for _ in range(20)]
+            lines = frames.open_frame("lines", pa.table({"json": pa.array(records, pa.json_())}))
+            plain = engine.run(lines.select(sql.call("json_group_structure", sql.column("json"))))[0][0].as_py()
+            assert json.dumps(json_files._structure("", lines.select(), engine)) == json.dumps(json.loads(plain))

@@ -22,6 +22,7 @@ MAX_LINE = 16 * 2**20  # DuckDB's own limit
 MAX_DEPTH = 32
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _UP_TO_A_NUMBER = rf'((?:{_STRING}|[^"\d-])*)(-?(?:\d[\d.eE+-]*|Infinity))'
+_KEY_OR_VALUE = rf"({_STRING}\s*:)|{_STRING}|\d+"
 _FLAT = rf'{_STRING}|[^"\[\]{{}}]'
 # Matches JSON text that is nested no deeper than the limit, in one pass and with no recursion.
 _SHALLOW = rf"(?:{_FLAT}|[\[{{]" * MAX_DEPTH + rf"(?:{_FLAT})*" + r"[\]}])*" * MAX_DEPTH
@@ -62,12 +63,28 @@ def _require_shallow(lines: Relation, engine: Engine) -> None:
 
 
 def _structure(path: str, lines: exp.Expr, engine: Engine) -> dict[str, Any]:
-    query = sql.select(sql.call("json_group_structure", sql.column("json")), source=sql.subquery(lines, "lines"))
+    examples = sql.subquery(_one_of_each_shape(lines), "examples")
+    query = sql.select(sql.call("json_group_structure", sql.column("json")), source=examples)
     structure = json.loads(engine.run(query).column(0)[0].as_py() or "{}")
     if not isinstance(structure, dict):
         raise EngineError("a record is not an object")
     require_few_columns(path, _leaves(structure))
     return structure
+
+
+def _one_of_each_shape(lines: exp.Expr) -> exp.Expr:
+    """Return the first record of each shape, in order. DuckDB joins all the records whose structure it merges."""
+    record, number, shape = map(sql.column, ("json", "number", "shape"))
+    values = [
+        sql.named(exp.Window(this=exp.RowNumber()), "number"),
+        sql.named(sql.call("json_structure", record), "shape"),
+    ]
+    shaped = sql.select(record, *values, source=sql.subquery(lines, "lines"))
+    # A structure says JSON both for mixed types and for an empty object, which the text without its values tells apart.
+    outline = sql.call("regexp_replace", _text(), *map(sql.literal, (_KEY_OR_VALUE, r"\1v", "g")))
+    if_unclear = exp.If(this=sql.call("contains", shape, sql.literal('"JSON"')), true=outline)
+    firsts = sql.select(sql.named(sql.call("arg_min", record, number), "json"), source=sql.subquery(shaped, "shaped"))
+    return firsts.group_by(shape, if_unclear).order_by(exp.Min(this=number.copy()))
 
 
 def _children(value: Any) -> Iterable[Any]:

@@ -16,6 +16,8 @@ from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.typedef import Record
 from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType, UUIDType
 
+from dq_assets.engines.row_groups import has_wide_rows, read_batches
+from dq_assets.tables.base import local_path
 from dq_assets.tables.iceberg.read.projection import ProjectionError
 
 BATCH_ROWS = 65_536
@@ -45,6 +47,9 @@ def stored_batches(io: FileIO, file: DataFile, opened: Opener) -> Iterator[pa.Re
         else:
             # As nanoseconds, Hive's timestamps would overflow after the year 2262.
             parquet = pq.ParquetFile(stream, pre_buffer=True, coerce_int96_timestamp_unit="us")
+            if has_wide_rows(parquet.metadata, BATCH_ROWS, local_path(file.file_path)):
+                yield from read_batches(stream)
+                return
             for group in range(parquet.num_row_groups):
                 yield from parquet.iter_batches(BATCH_ROWS, row_groups=[group])
 
