@@ -2,7 +2,8 @@
 
 python benchmarks/publishing.py FOLDER [WORD...]
 
-Only the cases whose name has every word are run, like `narrow arrow`.
+Only the cases whose name has every word are run, like `wide pandas`. The default is `narrow arrow partitioned`,
+and `all` runs all twenty.
 """
 
 import shutil
@@ -96,7 +97,7 @@ def main(folder: Path, words: list[str]) -> None:
     # Tier 1 and tier 2 scan alike, so each is paired with one kind of frame.
     for shape, (kind, tier), layout in product(SHAPES, (("arrow", 1), ("pandas", 2)), ("plain", "partitioned")):
         name = f"{shape} {kind} tier-{tier} {layout}"
-        if not set(words) <= set(name.split()):
+        if not set(words) <= {"all", *name.split()}:
             continue
         case, rows = Case(folder / "project", tier, layout == "partitioned"), rows_of(folder, shape)
 
@@ -111,4 +112,4 @@ def main(folder: Path, words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    main(Path(sys.argv[1]), sys.argv[2:] or ["narrow", "arrow", "partitioned"])
