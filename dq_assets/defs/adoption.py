@@ -40,9 +40,20 @@ def checked_table(workspace: Workspace, asset: UserAsset) -> TableSpec | None:
     return None
 
 
+def possible_tables(workspace: Workspace, asset: UserAsset) -> list[str]:
+    """Return each name by which a rule file may describe the asset's table."""
+    with suppress(ValueError):  # no table can have such a name
+        name = _full_name(workspace, asset)
+        return [asset.name, name, name.partition(".")[2]]
+    return []
+
+
+def _full_name(workspace: Workspace, asset: UserAsset) -> str:
+    return _in_a_source(workspace, asset) or table_name(asset.table_name or asset.name)
+
+
 def _table_of(workspace: Workspace, asset: UserAsset) -> str:
-    name = _in_a_source(workspace, asset) or table_name(asset.table_name or asset.name)
-    rulebook = workspace.rulebook
+    name, rulebook = _full_name(workspace, asset), workspace.rulebook
     if asset.table_name and name.count(".") == 2 and not (_in_a_source(workspace, asset) or rulebook.find(name)):
         # The first part is what their query engine calls the catalog.
         short = name.partition(".")[2]

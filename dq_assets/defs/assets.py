@@ -8,7 +8,6 @@ import dagster as dg
 
 from dq_assets.builds.build import build
 from dq_assets.builds.dagster_records import note_refused_run, row_count
-from dq_assets.builds.written import judge_written
 from dq_assets.defs import names
 from dq_assets.defs.adoption import save_drafts
 from dq_assets.defs.builders import BuildContext, Builder
@@ -67,6 +66,8 @@ def table_checks(workspace: Workspace, table: LoadedTable, draft: AssetDraft | N
     """Return the checks of a table that someone else writes. `draft` is what their asset declares, if any."""
 
     def audit(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        from dq_assets.builds.written import judge_written  # loading definitions must not pay for PyIceberg
+
         current = workspace.rulebook.usable(table.name)
         covered = partitions_covered(current, context.run)
         record = context.instance.get_run_record_by_id(context.run.run_id) if current.audit_branch else None

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import dagster as dg
@@ -19,12 +19,13 @@ from dq_assets.defs.pinning import launched_with
 from dq_assets.defs.report_sensor import report_sensor
 from dq_assets.defs.specs import asset_spec
 from dq_assets.defs.watch_sensor import watch_definitions
-from dq_assets.model.collector import collector_paused
+from dq_assets.model.collector import starting_up
 from dq_assets.model.errors import DqError, Problem, RuleError, suggestion
 from dq_assets.model.names import TableName
 from dq_assets.project.workspace import Workspace
 from dq_assets.rules.drafts import AssetDraft
 from dq_assets.rules.rulebook import Rulebook
+from dq_assets.rules.settings.services import RESULT_TABLES
 from dq_assets.tables.duckdb_file.database import share
 
 log = logging.getLogger("dq_assets")
@@ -49,18 +50,19 @@ def build_definitions(
     return dg.Definitions.merge(existing or dg.Definitions(executor=dg.in_process_executor), ours)
 
 
-@collector_paused()
+@starting_up()
 def _added_definitions(
     root: str | os.PathLike[str], existing: dg.Definitions | None, domains: Collection[str] | None, env: str | None
 ) -> dg.Definitions:
     """Return the assets, checks, jobs and sensors that we add, without those of `existing`."""
     domains = [domains] if isinstance(domains, str) else domains
-    workspace = Workspace(os.fspath(root), domains=domains, env=env)
+    workspace = Workspace(os.fspath(root), domains=domains, env=env, excerpt=True)
+    assets = user_assets.read_assets(existing) if existing else []
+    workspace.add_to_excerpt(_named_by_code(workspace, assets))
     location = "all" if domains is None else ",".join(sorted(set(domains)))
     functions = _functions(workspace)
     function_drafts = [builder.draft for builder in functions.values()]
     workspace.declare(function_drafts)
-    assets = user_assets.read_assets(existing) if existing else []
     for resource in ((existing and existing.resources) or {}).values():
         if hasattr(resource, "connection_config"):  # a DuckDBResource
             share(resource)
@@ -112,7 +114,16 @@ def _added_definitions(
     taken = {asset.spec.key for asset in assets} | {names.asset_key(table.name) for table in workspace.rulebook}
     results = result_definitions(workspace, domains, taken)
     watching, alerting = watch_definitions(workspace, domains), alert_definitions(workspace)
-    return dg.Definitions.merge(ours, watching, alerting, cleanup_definitions(workspace), results)
+    merged = dg.Definitions.merge(ours, watching, alerting, cleanup_definitions(workspace), results)
+    workspace.end_excerpt()
+    return merged
+
+
+def _named_by_code(workspace: Workspace, assets: Sequence[user_assets.UserAsset]) -> Iterator[str]:
+    """Yield the names that loading looks up, whichever domain they are in."""
+    yield from (builder.draft.name for builder in builders.registered())
+    yield from (name for asset in assets for name in adoption.possible_tables(workspace, asset))
+    yield from (f"{workspace.settings.results.namespace}.{table}" for table in RESULT_TABLES)
 
 
 def _may_have_lost_rules(workspace: Workspace, assets: Sequence[user_assets.UserAsset]) -> bool:

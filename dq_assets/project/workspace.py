@@ -2,7 +2,8 @@
 
 import re
 import subprocess
-from collections.abc import Collection, Mapping, Sequence
+import threading
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from dq_assets.project.environment import require_own_store, take_store
 from dq_assets.project.source_state import StoredState
 from dq_assets.rules.discovery import DISCOVERED_FILE, read_discovered
 from dq_assets.rules.drafts import TableDraft
+from dq_assets.rules.files.excerpt import Excerpt
 from dq_assets.rules.files.loader import RulebookLoader
 from dq_assets.rules.remembered.descriptions import DescriptionChanges, description_changes
 from dq_assets.rules.remembered.newcomers import under_lost_patterns
@@ -36,9 +38,6 @@ LOCAL_CATALOG = f"{STATE_FOLDER}/catalog.db"
 
 
 class Workspace:
-    settings: Settings
-    rulebook: Rulebook
-
     def __init__(
         self,
         root: Path | str,
@@ -46,10 +45,12 @@ class Workspace:
         refreshed: bool = False,
         domains: Collection[str] | None = None,
         env: str | None = None,
+        excerpt: bool = False,
     ) -> None:
         """Open the project at `root`. With `refreshed`, also read the store, as `refresh` does.
 
         `domains` limits the workspace to the domains of one code location. `env` is by default that of `DQ_ENV`.
+        With `excerpt`, the rulebook has only what defining those domains' assets needs, until `end_excerpt`.
         """
         self.root, self._domains = Path(root).resolve(), domains
         self.environment = chosen_environment(env)
@@ -57,7 +58,10 @@ class Workspace:
             message = "this is not a project: it has no rules/ folder; go to one, or create one with dq init"
             raise RuleError([Problem(Place(str(self.root)), message)])
         self._declared: Sequence[TableDraft] = ()
+        self._loading = threading.RLock()  # sensors may share a workspace between threads
         self._use(load_settings(self.root, self.environment))
+        if excerpt and domains is not None:
+            self._excerpt = Excerpt(self._loader, self._settings, domains)
         if refreshed:
             self.refresh()
         else:
@@ -66,8 +70,10 @@ class Workspace:
     def _use(self, settings: Settings) -> None:
         self.rule_roots = rule_roots(self.root, settings)
         # The first is dq.yaml alone. Each load gives the second the aliases that the rule files imply.
-        self._written_settings = self.settings = settings
+        self._written_settings = self._settings = settings
         self._loader = RulebookLoader(self.rule_roots, self.root, settings, self._domains)
+        self._excerpt: Excerpt | None = None
+        self._owes_full_load = False
         self._store: Store | None = None
         self._sources: dict[str, Source] = {}
         self._discovered_token: object = None
@@ -76,6 +82,28 @@ class Workspace:
         self._remembered: Mapping[str, Description] = {}
         self._is_loaded_with_store = False
         self._unsaved: tuple[Rulebook, DescriptionChanges] | None = None
+
+    @property
+    def rulebook(self) -> Rulebook:
+        if self._owes_full_load:
+            with self._loading:
+                if self._owes_full_load:  # unless another thread has made it meanwhile
+                    self._load(None)
+        return self._rulebook
+
+    @property
+    def settings(self) -> Settings:
+        return self.rulebook.settings if self._owes_full_load and self._settings.has_aliases else self._settings
+
+    def add_to_excerpt(self, names: Iterable[str]) -> None:
+        """Make sure that the rulebook has these tables, if any file describes them."""
+        if self._excerpt and self._excerpt.add(names):
+            self._load(None)
+
+    def end_excerpt(self) -> None:
+        """Have the whole rulebook loaded when it is next used."""
+        if self._excerpt:
+            self._excerpt, self._owes_full_load = None, True
 
     def _load(self, store: Store | None) -> None:
         """Load the rulebook. Without the store, it has only the tables that files describe."""
@@ -91,9 +119,11 @@ class Workspace:
                 self._read_descriptions(records)
             if records and settings.has_aliases:
                 held = {TableName(hold.table) for hold in records.holds.open()}
-        self.rulebook = self._loader.load(self._declared, self.discovered, self._remembered, held)
-        self.settings = self.rulebook.settings
-        self._is_loaded_with_store = store is not None
+        with self._loading:
+            given = (self._declared, self.discovered, self._remembered)
+            self._rulebook = self._excerpt.load(*given) if self._excerpt else self._loader.load(*given, held)
+            self._settings, self._owes_full_load = self._rulebook.settings, False
+            self._is_loaded_with_store = store is not None
 
     def _read_descriptions(self, records: Records) -> None:
         if (change_token := records.descriptions.change_token()) != self._remembered_token:
@@ -111,7 +141,7 @@ class Workspace:
         """Reload the files that were edited. Each piece of work starts with this, so that an edit needs no deploy."""
         settings = load_settings(self.root, self.environment)
         # Mappings are equal in any order, and the first source is the default.
-        if (settings, settings.source_names) != (self._written_settings, self.settings.source_names):
+        if (settings, settings.source_names) != (self._written_settings, self._settings.source_names):
             self._use(settings)
         try:
             self._load(None if self.is_first_use else self.store)

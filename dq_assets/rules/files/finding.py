@@ -26,6 +26,10 @@ class RuleFile:
     def path(self) -> Path:
         return Path(self.location)
 
+    @property
+    def size(self) -> int:
+        return self.change_token[-1] if self.change_token else 0
+
 
 def rule_files(roots: Sequence[Path], base: Path) -> list[RuleFile]:
     """Return the YAML files in or below the roots, but for settings files and hidden ones."""

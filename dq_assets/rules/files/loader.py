@@ -86,13 +86,16 @@ class RulebookLoader:
         discovered: Mapping[str, Discovered] | None = None,
         remembered: Mapping[str, Description] | None = None,
         held: Collection[TableName] = (),
+        *,
+        only: list[RuleFile] | None = None,
     ) -> Rulebook:
         """Return the current rulebook.
 
         `declared` are the tables that Python code describes. `discovered` are those found in sources, and `remembered`
         the store's descriptions, both by name in lower case. The names in `held` have holds, so none is an alias.
+        With `only`, no other file is read.
         """
-        files = rule_files(self._roots, self._base)
+        files = self.files() if only is None else only
         shared = self._files_beside(files)
         self._contents.update(files, shared)
         contracts = [self._contract_file(file, draft) for file, draft in self._linking(files)]
@@ -106,6 +109,9 @@ class RulebookLoader:
             self._by_asset_key = tables_by_asset_key(self._declared, self._discovered)
             self._rulebook = self._merge()
         return self._rulebook
+
+    def files(self) -> list[RuleFile]:
+        return rule_files(self._roots, self._base)
 
     def _find_aliases(self) -> None:
         """Let a table's other spelling stand for the one that its file gives, unless that would hide anything."""

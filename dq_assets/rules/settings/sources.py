@@ -142,9 +142,10 @@ class SourceSettings(Strict, json_schema_extra=_with_adapters):
 
     def is_database_of(self, table: str) -> bool:
         """Return whether the name is database.schema.table, as dbt writes it, for this DuckDB file."""
+        if self.type != "duckdb" or table.count(".") != 2:
+            return False
         database = Path(os.path.expandvars(self.path or "")).name.lower()
-        parts = table.lower().split(".")
-        return self.type == "duckdb" and len(parts) == 3 and parts[0] == database.lstrip(".").partition(".")[0]
+        return table.lower().partition(".")[0] == database.lstrip(".").partition(".")[0]
 
     @property
     def default_namespace(self) -> str | None:
