@@ -188,6 +188,7 @@ def _answer(question: _Question, values: Mapping[Measure, Any], planner: Planner
         if question.row_rule and verdict.failing_rows:
             rule = grouped_rows.in_failing_groups(question.row_rule) if verdict.status.is_bad else question.row_rule
             verdict = replace(verdict, sample=python_rows(planner.value(rule.sample())))
+            verdict = rule.with_causes(verdict, planner.value)
             if verdict.status is Status.FAIL and question.scope.partitions:
                 verdict = replace(verdict, failing_partitions=_failing_partitions(rule, planner))
         if verdict.segment_sample:
@@ -207,7 +208,8 @@ def _failing_partitions(rule: RowRule, planner: Planner) -> tuple[str, ...] | No
     if by is None or scope.subject.extent(scope.rule) == "partition":
         return None
     undated = has_undated(scope.unfiltered, scope.table, planner)
-    if len(scope.partitions) == 1 and not undated and scope.subject.extent(scope.rule) == "batch":
+    is_batch = scope.unfiltered is scope.subject.new and scope.subject.extent(scope.rule) == "batch"
+    if len(scope.partitions) == 1 and not undated and is_batch:
         return None
     failing = scope.unfiltered.filter(rule.failing)
     keys = [partition.key for partition in partitions_of(failing, scope.table, planner)]

@@ -14,7 +14,7 @@ from dq_assets.authoring.rule_files import Selection, select_rules
 from dq_assets.authoring.selections import Selections
 from dq_assets.model.columns.types import find_field
 from dq_assets.model.errors import DataError, Place, RuleError
-from dq_assets.model.queries.paths import require_path
+from dq_assets.model.queries.paths import require_column, require_path
 from dq_assets.model.queries.relation import Relation
 from dq_assets.model.records.discovered import Discovered
 from dq_assets.model.result import Status
@@ -152,21 +152,25 @@ class _Linter:
         self.selections.note(table, rows.schema if rows else None)
         if rows is None:
             return
-        yield from self._absent(rows, files.option_columns(table), table.place)
+        yield from self._absent(rows, files.option_columns(table), table.place, require_column)
+        yield from self._absent(rows, (*table.unmasked, *table.pii), table.place, require_path)
         runnable = []
         for rule in written_rules(table):
             named = [name for name in rule.check.column_names() if rule.is_row_rule and name in rule.columns_needed]
-            absent = [] if rule.if_present else list(self._absent(rows, (*named, *rule.by), rule.place))
+            absent = [] if rule.if_present else list(self._absent(rows, named, rule.place, require_path))
+            absent += [] if rule.if_present else self._absent(rows, rule.by, rule.place, require_column)
             yield from absent
             others = [self._rows(name) for name in rule.tables()]
             if not absent and all(other is not None for other in others) and not _names_untyped(rule, rows):
                 runnable.append(rule)
         yield from self._dry_run(table, runnable)
 
-    def _absent(self, rows: Relation, names: Sequence[str], start: Place) -> Iterator[LintFinding]:
+    def _absent(
+        self, rows: Relation, names: Sequence[str], start: Place, require: Callable[[Relation, str], None]
+    ) -> Iterator[LintFinding]:
         for name in names:
             try:
-                require_path(rows, name)
+                require(rows, name)
             except DataError as error:
                 message = f"{error}{self._known.caveat(rows.name)}"
                 yield LintFinding(self.mentions.find(name, start), "error", "unknown-column", message)

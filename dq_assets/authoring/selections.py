@@ -1,4 +1,4 @@
-"""Finds the rules that select no column in any of their tables, which is most often a misspelling."""
+"""Finds the rules with `if_present` that apply to none of their tables, which is most often a misspelling."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ class Selections:
 
     def note(self, table: TableSpec, schema: pa.Schema | None) -> None:
         """Record which of the table's rules apply to it. If its schema is unknown, any of them may."""
-        for rule in (rule for rule in table.rules if rule.selects_columns):
+        for rule in (rule for rule in table.rules if rule.if_present):
             key = rule.place, rule.expected()
             self._rules[key] = rule
             if schema is None or columns_in(rule, schema):
@@ -29,7 +29,4 @@ class Selections:
         for key, rule in self._rules.items():
             if key not in self._may_apply:
                 message = f"no table with this rule has a column for {rule.expected()}; correct the name"
-                if rule.if_present:
-                    yield LintFinding(rule.place, "warning", "no-column", message)
-                else:
-                    yield LintFinding(rule.place, "error", "no-column", f"{message}, or add if_present: true")
+                yield LintFinding(rule.place, "warning", "no-column", message)

@@ -8,6 +8,7 @@ from fractions import Fraction
 from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.partition import WHOLE, Partition
+from dq_assets.model.queries.neighbours import Removed
 from dq_assets.model.queries.relation import Relation
 from dq_assets.model.records.batch import Branch
 from dq_assets.model.result import Result, Status
@@ -22,6 +23,8 @@ class FindingRows:
     partitions: tuple[Partition, ...]
     # False if the batch's own rows cannot be told from others, which are then among `rows`.
     are_exact: bool = True
+    # What the batch removed, if anything.
+    removed: Removed | None = None
 
 
 def partitions_named(table: TableSpec, keys: Collection[str]) -> tuple[Partition, ...]:
@@ -55,7 +58,7 @@ def judge_again(
     session: Session, current: TableVersion, left: FindingRows, rules: Sequence[Rule], checked_then: int | None
 ) -> list[Result]:
     """Run the rules on a batch's remaining rows. Other rows that are mixed in with them never dilute a failure."""
-    subject = session.subject_in(current, left.rows, left.partitions)
+    subject = replace(session.subject_in(current, left.rows, left.partitions), removed=left.removed)
     if left.are_exact:
         return session.audit(subject, rules, current)
     strict = session.audit(subject, [replace(rule, mostly=Decimal(1)) for rule in rules], current)

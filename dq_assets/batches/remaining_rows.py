@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 
 from sqlglot import exp
@@ -13,6 +14,7 @@ from dq_assets.model.columns.types import is_text
 from dq_assets.model.errors import DataError
 from dq_assets.model.queries.keys import shares_key
 from dq_assets.model.queries.measure import Aggregate, Count, Measure
+from dq_assets.model.queries.neighbours import Removed
 from dq_assets.model.queries.relation import Relation, has_exact_bounds
 from dq_assets.model.records.batch import Batch
 from dq_assets.project.session import Session, open_existing
@@ -53,30 +55,42 @@ class RemainingRows:
         now, partitions = rows_in(session, self._current, keys), partitions_named(session.table, keys or ())
         if damage := now.damage():
             raise damage
-        own: dict[str, tuple[Relation, bool]] = {}
+        own: dict[str, FindingRows] = {}
         for batch in batches:
             with suppress(DataError):  # its snapshot has expired
                 if found := self._own_rows(batch, keys):
                     own[batch.id] = found
-        left = dict(zip(own, still_in(session, now, [rows for rows, _ in own.values()]), strict=True))
+        left = dict(zip(own, still_in(session, now, [one.rows for one in own.values()]), strict=True))
         for batch in batches:
             rows = left.get(batch.id)
-            are_exact = rows is not None and own[batch.id][1]
-            self._found[batch.id, keys] = FindingRows(rows or now, partitions, are_exact)
+            if rows is None:
+                self._found[batch.id, keys] = FindingRows(now, partitions, False, self._removal(batch))
+            else:
+                self._found[batch.id, keys] = replace(own[batch.id], rows=rows, partitions=partitions)
 
-    def _own_rows(self, batch: Batch, keys: Keys) -> tuple[Relation, bool] | None:
-        """Return the rows that a batch brought, and whether no others are among them, or None if that is unknown."""
+    def _removal(self, batch: Batch) -> Removed | None:
+        """Return what the batch's record alone says of the rows that it removed."""
+        if batch.in_place:
+            return Removed() if batch.since else None
+        kept = self._session.table.merge_key if batch.write == "merge" and not batch.branch else ()
+        return None if batch.write == "append" else Removed(kept=kept)
+
+    def _own_rows(self, batch: Batch, keys: Keys) -> FindingRows | None:
+        """Return the rows that a batch brought and those that it removed, or None if that is unknown."""
         session, current = self._session, self._current
         then = open_existing(session.workspace, batch.table, batch.version)
         # Rows are recognised by their values, which a change of columns alters.
         if (then.schema, then.column_ids) != (current.schema, current.column_ids):
             return None
         if batch.branch:
-            return branch_rows(session, batch.branch).project(current.schema), True
+            return FindingRows(
+                branch_rows(session, batch.branch).project(current.schema), (), True, self._removal(batch)
+            )
         if batch.since:
             changes = then.changes_since(batch.since, session.table, session.engine)
-            return changes.new, not (changes.everything or changes.note)
-        return rows_in(session, then, keys) if batch.in_place else then.written_by(batch.id), True
+            return FindingRows(changes.new, (), not (changes.everything or changes.note), changes.removal)
+        rows = rows_in(session, then, keys) if batch.in_place else then.written_by(batch.id)
+        return FindingRows(rows, (), True, self._removal(batch))
 
 
 def still_in(session: Session, table: Relation, parts: Sequence[Relation]) -> list[Relation | None]:

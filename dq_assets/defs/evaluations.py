@@ -11,7 +11,7 @@ from dq_assets.defs import names
 from dq_assets.defs.loaded import LoadedCheck, LoadedTable
 from dq_assets.defs.verdicts import ERROR, WARN, Evaluation, next_step, result_metadata
 from dq_assets.model.records.batch import Batch, Hold, Outcome
-from dq_assets.model.result import Status, objection
+from dq_assets.model.result import Result, Status, objection
 from dq_assets.model.severity import Severity
 from dq_assets.project.workspace import Workspace
 from dq_assets.status.reader import Judged, StatusReader
@@ -98,12 +98,18 @@ class TableChecks:
             result = results.get(check)
             if check in self.red_checks and not (result and result.bad):
                 evaluations.append(self.still_failing(check, stops=stops))
+            elif result and self._does_not_apply(result):
+                continue  # Dagster shows a check without a result as skipped, and has no other way to say so
             elif result:
                 evaluations.append(self.verdict(check, Judged(outcome.batch, result), stops=stops))
             else:
                 evaluations.append(self.passing(check, f"Not run: {self._why_not_run(check)}."))
         gate = self.gate([Judged(outcome.batch, result) for result in outcome.report], stops=stops)
         return [*filter(None, evaluations), gate]
+
+    def _does_not_apply(self, result: Result) -> bool:
+        rule = self.rules.get(result.id)
+        return result.status is Status.SKIPPED and rule is not None and rule.if_present
 
     def _why_not_run(self, check: LoadedCheck) -> str:
         if check.rule_id not in self.rules:

@@ -4,6 +4,8 @@ from dataclasses import replace
 from datetime import UTC
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from dq_assets.diffs.columns import Matching, match_columns, renamed_by_id
 from dq_assets.diffs.joining import aggregates, find_differences
 from dq_assets.diffs.privacy import Privacy
@@ -30,7 +32,9 @@ def diff(old: Any, new: Any, request: Request, workspace: "Workspace | None", *,
     sides = find_side(old, workspace, "old"), find_side(new, workspace, "new")
     tables = [side.table for side in sides if side.table]
     if request.key is None:
-        request = replace(request, key=_key_of(tables))
+        request = replace(
+            request, key=_key_of(tables, next((side.version.schema for side in sides if side.version), None))
+        )
     if request.has_tolerance and not request.key:
         raise DataError("a tolerance needs a key, to tell which numbers belong together; give one with --key")
     table = next((one for one in tables if one.partition_by), tables[0] if tables else None)
@@ -39,12 +43,13 @@ def diff(old: Any, new: Any, request: Request, workspace: "Workspace | None", *,
         return _compare(*sides, request, table, Privacy(sides, show_values), engine)
 
 
-def _key_of(tables: list[TableSpec]) -> tuple[str, ...]:
-    keys = {frozenset(map(str.lower, table.key)): table for table in tables if table.key}
+def _key_of(tables: list[TableSpec], schema: pa.Schema | None) -> tuple[str, ...]:
+    found = ((table.name, table.key if schema is None else table.key_in(schema)) for table in tables)
+    keys = {frozenset(map(str.lower, key)): (name, key) for name, key in found if key}
     if len(keys) > 1:
-        named = " and ".join(f"{table.name} has the key {', '.join(table.key)}" for table in keys.values())
+        named = " and ".join(f"{name} has the key {', '.join(key)}" for name, key in keys.values())
         raise DataError(f"{named}; choose one with --key")
-    return next((table.key for table in keys.values()), ())
+    return next((key for _, key in keys.values()), ())
 
 
 def _compare(old: Side, new: Side, request: Request, table: TableSpec | None, privacy: Privacy, engine: Engine) -> Diff:

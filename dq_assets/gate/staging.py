@@ -16,6 +16,7 @@ from dq_assets.model.errors import DataError
 from dq_assets.model.partition import Partition, key_of
 from dq_assets.model.queries import keys
 from dq_assets.model.queries.measure import Count
+from dq_assets.model.queries.neighbours import Removed
 from dq_assets.model.queries.relation import Relation
 from dq_assets.model.queries.user_sql import batch_origin
 from dq_assets.model.records.batch import Batch, BatchState, Branch, Origin, Override, new_batch_id
@@ -140,6 +141,7 @@ class StagedWrite:
 
     def subject(self) -> AuditSubject:
         replaced = None
+        kept = self.table.merge_key if self.removal and self.request.write == "merge" else ()
         if self.base and self.removal and self.request.write == "replace":
             replaced = self.base.rows(self.removal.span)
         return AuditSubject(
@@ -150,6 +152,7 @@ class StagedWrite:
             partitions=self.partitions,
             after_write=self._after_write,
             replaced=replaced,
+            removed=Removed(self.removed, kept) if self.base and self.removes_rows else None,
             fed_in_parts=self.request.write != "replace" and self.table.write != "replace",
             accepted_schema=self.conformed.accepted,
             offered_schema=self.request.rows.schema,
@@ -180,7 +183,7 @@ class StagedWrite:
 
 def same_keys(session: Session, rows: Relation) -> Removal:
     """Return the removal of the stored rows that have the same key as one of these."""
-    key = session.table.key
+    key = session.table.key_in(rows.schema)
     return Removal(
         matching=lambda before: keys.shares_key(key, before, rows),
         narrow=lambda before: near_keys(before, before.columns(key), rows, rows.columns(key), session.planner.measure),

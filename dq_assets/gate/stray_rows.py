@@ -46,7 +46,7 @@ def _held_loss(staged: StagedWrite, offered: int) -> str | None:
 
 def _count_kept(staged: StagedWrite, stored: Relation) -> int:
     """Count the stored rows that the data has too, by the table's key if it has one."""
-    if staged.table.key:
+    if staged.table.key_in(staged.rows.schema):
         with suppress(DataError):  # the key is missing on one side, or its types differ
             return staged.session.count(same_keys(staged.session, staged.rows).removed(stored))
     return count_shared(staged.session, staged.rows, stored)

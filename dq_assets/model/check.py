@@ -29,6 +29,8 @@ class RowTest:
     claim: UniqueKey | ContainedKey | None = None
     # Further counts for the details, by name.
     parts: Mapping[str, exp.Expr] = field(default_factory=dict)
+    # The ways in which a row can fail, by name. They are counted only once the rule has found failing rows.
+    causes: Mapping[str, exp.Expr] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,9 @@ class RowCheck(Check):
     compares_order: ClassVar[bool] = False
     # Why it takes no path with `[]`, and what to do instead.
     no_elements: ClassVar[str | None] = None
+
+    def refusal_of(self, path: str) -> str:
+        return f'{self.kind} takes no path with [], such as "{path}": {self.no_elements}'
 
     @abstractmethod
     def test(self, scope: Scope) -> RowTest:

@@ -87,6 +87,10 @@ class Check(Strict, ABC):
         """Return the same check on other columns. It is for the kinds that take a pattern."""
         return self.model_copy(update={"column": names[0]} if hasattr(self, "column") else {"columns": names})
 
+    def sequence(self) -> tuple[str, ...]:
+        """For a kind that `needs_other_rows`: return the columns of a key, and then the one that orders its rows."""
+        return ()
+
     def user_sql(self) -> list[UserSql]:
         return [value for value in vars(self).values() if isinstance(value, UserSql)]
 

@@ -23,12 +23,15 @@ def row_test(check: RowCheck, scope: Scope) -> RowTest:
     if check.lists_columns and len(names) > 1:
         tests = [row_test(check.on_columns((name,)), scope) for name in names]
         parts = {test.columns[0].name: test.failing for test in tests}
-        return RowTest(sql.any_of(*parts.values()), columns=[test.columns[0] for test in tests], parts=parts)
+        causes = {name: cause for test in tests for name, cause in test.causes.items()}
+        return RowTest(
+            sql.any_of(*parts.values()), columns=[test.columns[0] for test in tests], parts=parts, causes=causes
+        )
     is_one_value = not check.reads_key
     paths = {name: follow(scope.unfiltered, name, in_lambdas=is_one_value) for name in names}
     for name, path in paths.items():
-        if path.has_elements and check.no_elements:
-            raise DataError(f'{check.kind} takes no path with [], such as "{name}": {check.no_elements}')
+        if path.has_elements and check.no_elements:  # a contract's rules are not read from a rule file
+            raise DataError(check.refusal_of(name))
     path = paths[names[0]] if is_one_value else _joined(paths)
     if is_one_value and path.is_json:
         failing, judged = _of_json(check, scope, path)
@@ -38,7 +41,10 @@ def row_test(check: RowCheck, scope: Scope) -> RowTest:
     shown = [
         replace(one, levels=path.levels if one.has_elements else one.levels).first(failing) for one in paths.values()
     ]
-    return RowTest(path.any(failing), judged if sql.is_true(judged) else path.any(judged), shown)
+    # A misspelt name that starts with a text column's fails every row, and this tells its author why.
+    in_json = ", ".join(name for name, one in paths.items() if one.is_json)
+    causes = {f"text that is not JSON with the shape of {in_json}": path.any(exp.false())} if in_json else {}
+    return RowTest(path.any(failing), judged if sql.is_true(judged) else path.any(judged), shown, causes=causes)
 
 
 def _of_values(check: RowCheck, scope: Scope, given: dict[str, Column]) -> tuple[exp.Expr, exp.Expr]:

@@ -17,6 +17,7 @@ from dq_assets.model.names import TableName
 from dq_assets.model.partition import WHOLE, Partition, Partitioning
 from dq_assets.model.privacy.masking import Json, mask, to_json
 from dq_assets.model.privacy.pii import overlaps, reaches_result
+from dq_assets.model.queries.neighbours import Removed, with_neighbours
 from dq_assets.model.queries.relation import Column, Relation, has_columns
 from dq_assets.model.queries.user_sql import UserSql, name_of, selecting_undated
 from dq_assets.model.records.history import History
@@ -43,6 +44,8 @@ class AuditSubject:
     after_write: Slicer = lambda partitions: None
     # The rows that the write removes to make room.
     replaced: Relation | None = None
+    # For rules that need other rows: what the write removes in any way, or None if that is nothing.
+    removed: Removed | None = None
     # More rows may follow for a partition that is still open.
     fed_in_parts: bool = False
     accepted_schema: pa.Schema | None = None
@@ -146,7 +149,11 @@ class Scope:
         if self.undated:
             everything = self.subject.rows_in(None)
             return everything.filter(self.contains(everything))
-        extent = self.subject.extent(self.rule)
+        extent, removed, sequence = self.subject.extent(self.rule), self.subject.removed, self.rule.check.sequence()
+        if removed and sequence and not self.rule.scope:
+            after = self.subject.rows_in(None)
+            where = self._bind(self.rule.where, self.subject.new) if self.rule.where else None
+            return with_neighbours(self.subject.new, after, removed, sequence, where)
         if extent == "batch" or (extent == "partition" and self.table.partition_by and not self.partitions):
             return self.subject.new
         return self.subject.rows_in(self.partitions or None if extent == "partition" else None)

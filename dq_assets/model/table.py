@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 import pyarrow as pa
 from pydantic import AfterValidator, ConfigDict, Field
+from sqlglot import exp
 
 from dq_assets.model.columns.selectors import ColumnFilter, is_pattern
 from dq_assets.model.errors import DataError, Place
@@ -20,7 +21,8 @@ from dq_assets.model.names import TableName
 from dq_assets.model.origins import OWN, AppliedPattern, RuleOrigin
 from dq_assets.model.partition import Partition, Partitioning, shifted
 from dq_assets.model.privacy.pii import overlaps, reaches_result
-from dq_assets.model.queries.relation import has_columns
+from dq_assets.model.queries.paths import is_path
+from dq_assets.model.queries.relation import Relation, has_columns
 from dq_assets.model.queries.user_sql import UserSql
 from dq_assets.model.records.discovered import AssetFacts
 from dq_assets.model.severity import Severity
@@ -317,9 +319,15 @@ class TableSpec:
     @cached_property
     def key(self) -> tuple[str, ...]:
         """The columns that identify a row: by the merge key, the first `primary_key` or `unique`, or the catalog."""
-        keys = [rule for rule in self.rules if rule.check.key_rank and not rule.selects_columns]
-        keys.sort(key=lambda rule: rule.check.key_rank or 0)
-        ruled = tuple(dict.fromkeys((*keys[0].check.column_names(), *keys[0].by))) if keys else ()
+        return self.key_in(pa.schema([]))
+
+    def key_in(self, schema: pa.Schema) -> tuple[str, ...]:
+        """Return the `key` for rows of this schema. A rule on a value inside a map or JSON text gives none."""
+        rules = [rule for rule in self.rules if rule.check.key_rank and not rule.selects_columns]
+        rules.sort(key=lambda rule: rule.check.key_rank or 0)
+        keys = (tuple(dict.fromkeys((*rule.check.column_names(), *rule.by))) for rule in rules)
+        rows = Relation(self.name, exp.Select(), schema)
+        ruled = next((key for key in keys if not any(is_path(rows, name) for name in key)), ())
         return self.merge_key or ruled or self.catalog_key
 
     @cached_property

@@ -68,6 +68,10 @@ class StagedBranch(StagedWrite):
     def removes_rows(self) -> bool:
         return self.change.rows.removed is not None
 
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.table.key_in(self.rows.schema)
+
     def removed(self) -> Relation:
         assert self.change.rows.removed is not None
         return self.change.rows.removed
@@ -134,7 +138,7 @@ class StagedBranch(StagedWrite):
         rest = session.engine.materialize(self.table.name, stored.without(bad).select())
         if session.count(stored) - session.count(rest) != session.count(bad):
             raise DataError(f"the rows to quarantine were not all found on {self.change.branch}; delete them there")
-        if self.may_quarantine_updates and self.table.key:
+        if self.may_quarantine_updates and self.key:
             rest = rest.union(self._old_versions(bad))
         return Rewrite(tasks, rest)
 
@@ -142,7 +146,7 @@ class StagedBranch(StagedWrite):
         """Return the stored rows that the branch has replaced by nothing but quarantined ones."""
         proposal, same = self.change.proposal, same_keys(self.session, bad)
         gone = same.removed(proposal.base.rows()).without(same.removed(proposal.tip.rows()))
-        old = gone.filter(sql.negate(keys.shares_key(self.table.key, gone, self.rows)))
+        old = gone.filter(sql.negate(keys.shares_key(self.key, gone, self.rows)))
         return self.session.engine.materialize(self.table.name, old.select())
 
     def _after_write(self, partitions: Sequence[Partition] | None) -> Relation:
@@ -184,7 +188,7 @@ def loss_on_branch(staged: StagedBranch) -> DataLoss | None:
     table, branch, loss = staged.table, staged.change.branch, staged.removals.loss
     if loss and guards_against_empty(table):
         return DataLoss(EmptyBatch.kind, f"on {branch}, {loss.message}; release it if they are meant to go")
-    if staged.may_quarantine_updates and not table.key:
+    if staged.may_quarantine_updates and not staged.key:
         return DataLoss(
             EmptyBatch.kind,
             f"{branch} removes stored rows, and without a key their new versions cannot be told among the rows to "

@@ -129,8 +129,8 @@ def _require_whole_rows(name: str, corrected: pa.Table, originals: pa.Table, sch
 
 def _match(session: Session, correction: Correction, corrected: pa.Table, originals: pa.Table) -> list[list[int]]:
     """Return, for each corrected row, the positions of the originals that it replaces."""
-    table = session.table
-    key = list(correction.key or ([ROW] if ROW in corrected.column_names else table.key))
+    table, own_key = session.table, session.table.key_in(originals.schema)
+    key = list(correction.key or ([ROW] if ROW in corrected.column_names else own_key))
     if not key:
         raise DataError(
             f"{table.name} has no key, so nothing says which quarantined rows these correct; "
@@ -142,7 +142,7 @@ def _match(session: Session, correction: Correction, corrected: pa.Table, origin
     wanted = _key_values(corrected, key, "the corrected rows")
     times, by = Counter(wanted), listing(key)
     # Several originals are versions of one row if they share a merge key, or are equal in a table with a key.
-    are_one_row = bool(table.key) if key == [ROW] else set(key) == set(table.merge_key)
+    are_one_row = bool(own_key) if key == [ROW] else set(key) == set(table.merge_key)
     for number, value in enumerate(wanted, 1):
         place = f"corrected row {number:,} of {table.name}"
         if value is None or value not in positions:

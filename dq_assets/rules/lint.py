@@ -79,10 +79,10 @@ def written_rules(table: TableSpec) -> list[Rule]:
 
 
 def option_columns(table: TableSpec) -> list[str]:
-    """Return the columns that the table's own options name."""
+    """Return the columns that the table's own options name, other than `unmasked` and `pii`, which take paths too."""
     partition = [table.partition_by.column] if table.partition_by else []
     watermark = [table.loaded_at.column] if table.loaded_at else []
-    return [*partition, *watermark, *table.merge_key, *table.unmasked, *table.pii, *(table.segments or ())]
+    return [*partition, *watermark, *table.merge_key, *(table.segments or ())]
 
 
 def tables_read(table: TableSpec) -> list[tuple[str, Place]]:

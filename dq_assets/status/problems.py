@@ -8,9 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 from sqlglot import exp
 
-from dq_assets.model.errors import DataError, Place, RuleError
+from dq_assets.model.errors import DataError, RuleError
 from dq_assets.model.names import TableName
-from dq_assets.model.queries.paths import require_path
+from dq_assets.model.queries.paths import require_column, require_path
 from dq_assets.model.queries.relation import Relation
 from dq_assets.model.table import QUARANTINE_SUFFIX, Rule, TableSpec
 from dq_assets.rules import lint
@@ -92,12 +92,18 @@ class _Names:
         # A declared column counts before it is published, so that it and its rules can arrive in one change.
         declared = (name for rule in rules if rule.check.declares_columns for name in rule.check.column_names())
         known = {name.lower() for name in (*declared, *(name for schema in schemas for name in schema.names))}
-        named: list[tuple[str, Place]] = [(name, table.place) for name in lint.option_columns(table)]
-        named += [(name, rule.place) for rule in rules for name in _columns_needed(rule)]
-        for name, start in named:
+        named = [(name, table.place, False) for name in lint.option_columns(table)]
+        named += [(name, table.place, True) for name in (*table.unmasked, *table.pii)]
+        named += [
+            (name, rule.place, rule.is_row_rule and name not in rule.by)
+            for rule in rules
+            for name in _columns_needed(rule)
+        ]
+        for name, start, takes_path in named:
             if name.lower() not in known:
                 try:
-                    require_path(Relation(table.name, exp.Select(), schemas[0]), name)
+                    require = require_path if takes_path else require_column
+                    require(Relation(table.name, exp.Select(), schemas[0]), name)
                 except DataError as error:
                     yield LintFinding(self._mentions.find(name, start), "error", "unknown-column", str(error))
 

@@ -15,6 +15,7 @@ from dq_assets.model import sql
 from dq_assets.model.errors import DataError
 from dq_assets.model.names import TableName
 from dq_assets.model.partition import Partition, Partitioning
+from dq_assets.model.queries.neighbours import Removed
 from dq_assets.model.queries.relation import ColumnStatistics, Relation
 from dq_assets.model.table import QUARANTINE_SUFFIX, TableSpec
 from dq_assets.tables.file_history import FileHistory, Sought
@@ -121,6 +122,14 @@ class Changes:
     # How many rows `new` has, and its partitions with the oldest first, where that is known without reading it.
     count: int | None = None
     partitions: Sequence[Partition] | None = None
+
+    @property
+    def removal(self) -> Removed | None:
+        """What an audit of `new` must know of the removed rows, or None if there are none or it reads every row."""
+        rows = self.removed
+        if self.everything:
+            return None
+        return Removed() if self.shrunk else Removed(lambda: rows) if rows else None
 
 
 @dataclass(frozen=True)

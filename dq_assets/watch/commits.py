@@ -104,6 +104,7 @@ def _judge(
         session.subject_in(current, new.rows.shown_as(batch_origin(batch_id)), new.partitions),
         accepted_schema=None if state.accepted_breaks else state.accepted_schema,
         offered_schema=current.schema,
+        removed=new.removed,
         is_direct_commit=changed and state.checkpoint is not None and not new.whole,
     )
     monitoring = _monitored(session, current, state, new, subject, count)

@@ -109,7 +109,9 @@ def _status_now(
             left = FindingRows(rows_in(session, current, keys), partitions_named(session.table, keys))
         # An empty partition can still fail a rule such as a minimum. Rows with no partition are simply gone.
         is_undated = finding.partition == WHOLE and session.table.partition_by is not None and rule.scope != "table"
-        if (finding.sticky or is_undated) and finding.status is Status.FAIL and not session.count(left.rows):
+        # A gap that a removal left lies between other rows than the batch's own.
+        is_about_rows = (finding.sticky or is_undated) and not (left.removed and rule.check.needs_other_rows)
+        if is_about_rows and finding.status is Status.FAIL and not session.count(left.rows):
             return Status.PASS
     except DataError:
         return Status.ERROR

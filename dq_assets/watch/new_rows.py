@@ -16,6 +16,7 @@ from dq_assets.checks.tables.aggregates import AggregateWithin
 from dq_assets.model.errors import DataError
 from dq_assets.model.partition import WHOLE, Partition
 from dq_assets.model.queries.measure import Aggregate, Count
+from dq_assets.model.queries.neighbours import Removed
 from dq_assets.model.queries.relation import Relation
 from dq_assets.model.records.contents import Contents
 from dq_assets.model.result import Result
@@ -48,6 +49,7 @@ class NewRows:
     bounded: bool = False
     # How many rows there are, if the source knows.
     count: int | None = None
+    removed: Removed | None = None
 
 
 def find_new_rows(session: Session, current: TableVersion, checkpoint: str | None, known: Contents | None) -> NewRows:
@@ -96,7 +98,9 @@ def _since(session: Session, current: TableVersion, checkpoint: str, known: Cont
     shrunk = gained if changes.everything else tuple({*changes.shrunk, *removed_from})
     removals = follow_removals(session, current, known, changes, gained, shrunk)
     touched = tuple(sorted({*gained, *shrunk} - set(removals.expired)))
-    return NewRows(changes.new, touched, shrunk, removals, changes.note, whole=changes.everything)
+    return NewRows(
+        changes.new, touched, shrunk, removals, changes.note, whole=changes.everything, removed=changes.removal
+    )
 
 
 def with_statistics_of_the_rest(session: Session, current: TableVersion, result: Result, rule: Rule) -> Result:

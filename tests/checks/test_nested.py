@@ -2,8 +2,12 @@
 
 import json
 import random
+from datetime import date
 
+import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
 
 import dq_assets
 from tests.support.lake import create
@@ -85,3 +89,97 @@ def test_rows_with_bad_json_are_quarantined(make_project):
     docs = ["{", "{", '{"fees": [-1, -2]}', '{"fees": [1]}', None]
     project.publish("s.t", pa.table({"k": range(5), "doc": docs}))
     assert sorted(project.catalog.load_table("s.t").scan().to_arrow()["k"].to_pylist()) == [0, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("gone", "cause"), [((1, 3, 5), "gap (2 rows)"), ((1, 5, None), "no current row (1 row)"), ((1, 0, 3), None)]
+)
+def test_a_deleted_window_is_missed_until_it_is_back(make_project, gone, cause):
+    project = make_project(f"table: s.t\nchecks:\n  - {WINDOWS}, severity: block, id: w}}")
+    table = create(project, "s.t", windows((1, 0, 3), (1, 3, 5), (1, 5, None), (2, 9, None)))
+    project.watch()
+    table.delete(f"a = {gone[1]}")
+    (report,) = project.watch()
+    assert report["w"].checked_rows == 2  # the other key is not read
+    if cause is None:  # removing the oldest window is retention
+        assert project.status("s.t") == "healthy"
+        return
+    assert report["w"].message.endswith(f": {cause}")
+    for added, status in [((3, 0, None), "blocked"), (gone, "healthy")]:
+        table.append(windows(added))
+        project.watch()
+        assert project.status("s.t") == status
+
+
+@pytest.mark.parametrize("severity", ["quarantine", "high"])
+def test_a_replace_that_drops_a_window_is_judged_by_its_neighbours(make_project, severity):
+    project = make_project(
+        f"table: s.t\npartition_by: a\nchecks:\n  - {WINDOWS}, severity: {severity}, allow_ended: true}}"
+    )
+    days = [date(2026, 5, day) for day in (1, 2, 3, 4)]
+
+    def publish(at, key):
+        rows = pa.table({"k": [key], "a": [days[at]], "b": [days[at + 1]]})
+        return project.publish("s.t", rows, partition=days[at]).published
+
+    assert all(publish(at, 1) for at in range(3))
+    assert publish(1, 2) == (severity == "high")
+    if severity == "high":
+        assert publish(1, 2) and project.status("s.t") == "suspect"
+    assert publish(1, 1) and project.status("s.t") == "healthy"
+
+
+def test_a_merge_that_takes_a_window_out_of_where_leaves_a_gap(make_project):
+    rule = f"{WINDOWS}, where: b IS DISTINCT FROM -1, severity: block}}"
+    project = make_project(f"table: s.t\nwrite: {{merge: [k, a]}}\nchecks:\n  - {rule}")
+    project.publish("s.t", windows((1, 0, 3), (1, 3, 5), (1, 5, None)))
+    assert "gap (2 rows)" in project.publish("s.t", windows((1, 3, -1))).batch.held_for
+
+
+def checked(folder, text, data):
+    (folder / "t.yaml").write_text("table: t\n" + text)
+    return list(dq_assets.check(folder / "t.yaml", {"t": data}))
+
+
+def test_a_current_flag_marks_just_the_open_windows(tmp_path):
+    rows = windows((1, 0, 3), (1, 3, 99), (2, 0, None), (3, 0, None), (4, 0, 98), (5, 0, 2), (5, 1, None), (6, 2, 1))
+    rows = rows.append_column("now", pa.array([False, True, False, None, False, False, True, False]))
+    (result,) = checked(tmp_path, f"checks:\n  - {WINDOWS}, open_end: 99, current_flag: now}}", rows)
+    assert result.details == {
+        "overlap": 2,
+        "no current row": 1,
+        "missing start, or no length": 1,
+        "wrong current flag": 2,
+    }
+
+
+def test_paths_with_if_present_and_patterns(tmp_path):
+    rows = pa.table({"legs": [[{"fee": None}]], "doc": ["{}"], "a_id": [1]})
+    wanted = {"legs[].fee": "fail", "legs[].tax": "skipped", "doc.x": "fail", "gone[].x": "skipped", "a_id[]": "error"}
+    wanted |= {"legs[].*": "error", "doc.*": "error", "gone.*": "skipped"}
+    rules = "".join(f"  - {{not_null: '{name}', if_present: true}}\n" for name in wanted)
+    rules += "  - not_null: ['*_id', 'legs[].fee']\n  - not_null: ['*_id', '*_idd']\n"
+    assert [one.status for one in checked(tmp_path, "checks:\n" + rules, rows)] == [*wanted.values(), "fail", "error"]
+
+
+def test_a_path_has_a_query_an_allowance_and_a_mask(tmp_path):
+    pq.write_table(pa.table({"doc": ['{"who": "Zelda"}', "Zelda", *['{"who": "Z"}'] * 2]}), tmp_path / "t.parquet")
+    rule = "  - {length: {column: doc.who, max: 1}, mostly: %s, id: r%s}\n"
+    text = "pii: [doc]\nunmasked: [doc.who]\nchecks:\n" + rule % (0.5, 1) + rule % (0.6, 2)
+    allowed, failed = checked(tmp_path, text, str(tmp_path / "t.parquet"))
+    assert (allowed.status, failed.status) == ("pass", "fail")
+    assert failed.message.endswith("text that is not JSON with the shape of doc.who (1 row)")
+    assert failed.sample and "Zelda" not in repr(failed)
+    assert len(duckdb.sql(failed.query).fetchall()) == 2
+
+
+def test_a_path_is_no_key_and_no_option(make_project, dq, write_rules, tmp_path):
+    rules = "table: s.t\nchecks:\n  - primary_key: doc.id\n  - unique: n\n"
+    project = make_project(rules)
+    rows = pa.table({"doc": ['{"id": 1}'], "n": [1]})
+    project.publish("s.t", rows)
+    assert list(project.diff("s.t", rows).key) == ["n"]
+    write_rules(rules + "  - {not_null: n, by: doc.id}\nsegments: [doc.kind]\n")
+    pq.write_table(rows, tmp_path / "t.parquet")
+    code, out, err = dq("lint", "--data", f"s.t={tmp_path / 't.parquet'}")
+    assert code and (out + err).count("which only a row rule takes") == 2

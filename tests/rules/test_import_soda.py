@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import dq_assets
+from dq_assets.rules.importers.reading import IMPORTERS, read_paths
 from dq_assets.rules.importers.soda.thresholds import parse_threshold
 
 NOW = datetime(2026, 5, 4, 12, tzinfo=UTC)
@@ -221,3 +222,13 @@ def test_thresholds_and_their_opposites_agree_with_plain_comparisons():
         for text, passes in expected.items():
             threshold = parse_threshold(text)
             assert (threshold.allows(value), threshold.opposite().allows(value)) == (passes, not passes), text
+
+
+def test_configurations_in_another_file_count(tmp_path):
+    (tmp_path / "a.yml").write_text("checks for orders:\n  - missing_count(s) = 0\n")
+    (tmp_path / "b.yml").write_text("configurations for ORDERS:\n  missing values for s: [NA]\n")
+    (_, first), *_ = read_paths([tmp_path], IMPORTERS, None)
+    assert "NA" in str(first.tables) and not first.left_out
+    (tmp_path / "c.yml").write_text("configurations for orders:\n  missing values for s: [none]\n")
+    (_, first), *_ = read_paths([tmp_path], IMPORTERS, None)
+    assert not first.tables and "other files differ" in first.left_out[0].why

@@ -11,7 +11,7 @@ from tests.support.lake import create
 
 T = "s.t"
 HEAD = f"table: {T}\ndefaults: {{schema: off}}\nwrite: append\nchecks:\n"
-IDS = HEAD + '  - {not_null: "*_id", id: ids, severity: block}\n'
+IDS = HEAD + '  - {not_null: "*_id", id: ids, if_present: true, severity: block}\n'
 
 
 def rows(**columns):
@@ -101,10 +101,10 @@ def test_lint_examples_and_csv_files_follow_patterns(write_rules, dq, tmp_path):
     examples = "examples: {pass: [{a_code: '1.50'}], fail: [{a_code: '1.50', b_code: x}]}"
     write_rules(HEAD + f"  - {{length: {{column: '*_code', min: 4}}, {examples}}}\n  - not_null: '*_idd'\n")
     (tmp_path / "t.csv").write_text("a_code,a_id\n1.50,1\n1e10,2\n")
-    assert [one.status for one in dq_assets.check(tmp_path / "rules", {T: tmp_path / "t.csv"})] == ["pass", "skipped"]
+    assert [one.status for one in dq_assets.check(tmp_path / "rules", {T: tmp_path / "t.csv"})] == ["pass", "error"]
     assert dq("test")[0] == 0
     code, out, err = dq("lint", "--data", f"{T}=t.csv")
-    assert code and (out + err).count("error:") == 1 and "has a column for *_idd not null" in out + err
+    assert code and (out + err).count("error:") == 1 and 'no column matches "*_idd"' in out + err
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -125,6 +125,6 @@ def test_patterns_agree_with_a_plain_model(write_rules, seed):
         checked = {n: sum(v is not None or nulls == "fail" for v in data[n]) for n in chosen}
         failed = [n for n in chosen if len(bad[n]) > (1 - mostly) * checked[n]]
         count = len(set().union(*bad.values()))
-        wanted.append(("fail" if failed else "pass", count, failed) if chosen else ("skipped", None, []))
+        wanted.append(("fail" if failed else "pass", count, failed) if chosen else ("error", None, []))
     report = dq_assets.check(write_rules(HEAD + "".join(lines)) / "rules", {T: rows(**data)})
     assert [(one.status, one.failing_rows, one.details.get("columns", [])) for one in report] == wanted

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
+import pyarrow as pa
+
 from dq_assets.audit.faults import contained
 from dq_assets.audit.selection.each_column import on_column
-from dq_assets.model.columns.selectors import is_pattern, is_present
+from dq_assets.model.columns.selectors import is_pattern, is_present, start_of
 from dq_assets.model.columns.types import type_name
 from dq_assets.model.errors import DataError
 from dq_assets.model.queries.relation import has_columns
@@ -86,10 +88,24 @@ def fit(rule: Rule, subject: AuditSubject) -> Fitted:
     if not rule.if_present:
         named = (name for name in rule.check.column_names() if not is_pattern(name))
         faults += tuple(_absence(name, subject) for name in named if not is_present(name, subject.new.schema))
+    if not lost:
+        faults += tuple(_unmatched(rule, selected, subject.new.schema))
     unfit = dict(_unfit_columns(rule, selected, subject))
     usable = tuple(name for name in selected if name not in unfit)
     faults = tuple(dict.fromkeys((*faults, *unfit.values())))
     return Fitted(rule, replace(rule, selected=usable) if usable else None, faults, lost_from)
+
+
+def _unmatched(rule: Rule, selected: tuple[str, ...], schema: pa.Schema) -> Iterator[str]:
+    """Yield why each pattern selects nothing, unless `if_present` allows that."""
+    narrowed = f" ({rule.column_filter})" if rule.column_filter else ""
+    for pattern in filter(is_pattern, rule.check.column_names()):
+        if pattern in selected or rule.column_filter.matching(pattern, schema):
+            continue
+        if (start := start_of(pattern, schema)) and not has_columns(schema, [pattern]):
+            yield f'"{pattern}" leads into "{start.name}", and a pattern matches only top-level columns; name each path'
+        elif not rule.if_present:
+            yield f'no column matches "{pattern}"{narrowed}; correct it, or add if_present: true'
 
 
 def _absence(name: str, subject: AuditSubject) -> str:

@@ -23,11 +23,11 @@ _DAY_SECONDS = 86_400
 
 
 class ValidityWindows(RowCheck):
-    """Each key's windows do not overlap, and its last one is open. New rows are compared with the key's other rows.
+    """Each key's windows do not overlap, and its last one is open. A key that loses a row is judged again.
 
-    Both rows of an overlap or a gap fail, and so does a window that has no start, is empty or is reversed. An end is
-    open if it is NULL or in the year 9999. Keys with a NULL part are left out.
-    See [History tables](nested.md#history-tables).
+    New rows are compared with their key's other rows. Both rows of an overlap or a gap fail, and so does a window that
+    has no start, is empty or is reversed. An end is open if it is NULL or in the year 9999. Keys with a NULL part are
+    left out. See [History tables](nested.md#history-tables).
     """
 
     kind = "validity_windows"
@@ -52,6 +52,9 @@ class ValidityWindows(RowCheck):
     def column_names(self) -> tuple[str, ...]:
         return (*self.key, self.start, self.end, *filter(None, [self.current_flag]))
 
+    def sequence(self) -> tuple[str, ...]:
+        return (*self.key, self.start)
+
     def expected(self) -> str:
         faults = "no overlap" if self.allow_gaps else "no overlap or gap"
         current = "" if self.allow_ended else " and one current row"
@@ -67,11 +70,16 @@ class ValidityWindows(RowCheck):
         peers = scope.peers(self.key).filter(scope.where)
         # Sorting only the keys that the new rows hold keeps the cost near the batch's size, not the table's.
         relevant = keys.complete(key) if peers.tree is rows.tree else keys.found_in(key, rows, key)
-        misplaced = self._misplaced(peers.filter(sql.all_of(relevant, is_valid)), key, start, end, is_open)
-        # Two valid windows of a key with one start overlap, so the start is enough to find a row again.
-        found = keys.found_in([*key, start], misplaced, misplaced.columns(misplaced.schema.names))
-        failing = sql.any_of(sql.negate(is_valid), *self._wrong_flag(rows, is_open), found)
-        return RowTest(failing, keys.complete(key), rows.columns(self.column_names()))
+        ordered, faults = self._ordered(peers.filter(sql.all_of(relevant, is_valid)), key, start, end, is_open)
+
+        def has(fault: exp.Expr) -> exp.Expr:
+            # Two valid windows of a key with one start overlap, so the start is enough to find a row again.
+            return keys.found_in([*key, start], ordered.filter(fault), ordered.columns(ordered.schema.names))
+
+        own = {"missing start, or no length": sql.negate(is_valid), **self._wrong_flag(rows, is_open)}
+        failing = sql.any_of(*own.values(), has(sql.any_of(*faults.values())))
+        causes = {name: sql.all_of(is_valid, has(fault)) for name, fault in faults.items()} | own
+        return RowTest(failing, keys.complete(key), rows.columns(self.column_names()), causes=causes)
 
     def _bounds(self, rows: Relation) -> tuple[Column, Column]:
         start, end = rows.columns((self.start, self.end))
@@ -97,13 +105,13 @@ class ValidityWindows(RowCheck):
         """Return whether a window with this end has not yet ended at that start."""
         return sql.compare(end, exp.GTE if self.ends == "inclusive" else exp.GT, start)
 
-    def _wrong_flag(self, rows: Relation, is_open: exp.Expr) -> list[exp.Expr]:
+    def _wrong_flag(self, rows: Relation, is_open: exp.Expr) -> dict[str, exp.Expr]:
         if self.current_flag is None:
-            return []
+            return {}
         flag = rows.column(self.current_flag)
         if not pa.types.is_boolean(flag.type):
             raise DataError(f'"{flag.name}" is {type_name(flag.type)}, not boolean; check it with expression instead')
-        return [sql.is_null(flag.sql), sql.compare(flag.sql, exp.NEQ, is_open)]
+        return {"wrong current flag": sql.any_of(sql.is_null(flag.sql), sql.compare(flag.sql, exp.NEQ, is_open))}
 
     def _seam(self, start: Column, end: Column) -> tuple[exp.Expr, exp.Expr]:
         """Return the least end that leaves no gap before this start, and the row's own end in the same terms."""
@@ -114,8 +122,10 @@ class ValidityWindows(RowCheck):
         step = sql.literal(_DAY_SECONDS if pa.types.is_date(start.type) else 1)
         return sql.compare(sql.call("epoch", start.sql), exp.Sub, step), sql.call("epoch", end.sql)
 
-    def _misplaced(self, valid: Relation, key: list[Column], start: Column, end: Column, is_open: exp.Expr) -> Relation:
-        """Return the key and start of each window that overlaps another, borders a gap, or is the last and closed."""
+    def _ordered(
+        self, valid: Relation, key: list[Column], start: Column, end: Column, is_open: exp.Expr
+    ) -> tuple[Relation, dict[str, exp.Expr]]:
+        """Return each window's key and start beside its neighbours' bounds, and a predicate on them for each fault."""
         names, column = keys.key_names([*key, start]), sql.column
         needs, gives = self._seam(start, end)
         values = {name: part.sql for name, part in zip(names, (*key, start), strict=True)}
@@ -129,23 +139,24 @@ class ValidityWindows(RowCheck):
             "_next_start": _over(exp.Lead(this=own_start.copy()), names),
         }
         is_last = sql.is_null(column("_next_start"))
-        faults = [
+        overlaps = [
             sql.compare(column("_open_before"), exp.GT, sql.literal(0)),
             self._reaches(column("_end_before"), own_start),
             self._reaches(own_end, column("_next_start")),
             sql.all_of(sql.is_null(own_end), sql.negate(is_last)),
         ]
+        faults = {"overlap": sql.any_of(*overlaps)}
         if not self.allow_ended:
-            faults.append(sql.all_of(is_last, sql.not_null(own_end)))
+            faults["no current row"] = sql.all_of(is_last, sql.not_null(own_end))
         if not self.allow_gaps:
             neighbours["_given"] = _over(exp.Max(this=column("_gives")), names, earlier=True)
             neighbours["_next_needs"] = _over(exp.Lead(this=column("_needs")), names)
-            faults.append(sql.compare(column("_given"), exp.LT, column("_needs")))
-            faults.append(sql.compare(column("_gives"), exp.LT, column("_next_needs")))
+            follows_gap = sql.compare(column("_given"), exp.LT, column("_needs"))
+            faults["gap"] = sql.any_of(follows_gap, sql.compare(column("_gives"), exp.LT, column("_next_needs")))
         added = (sql.named(value, name) for name, value in neighbours.items())
         ordered = sql.select(*map(column, values), *added, source=sql.subquery(windows, "windows"))
-        found = sql.select(*map(column, names), source=sql.subquery(ordered, "ordered"), where=sql.any_of(*faults))
-        return Relation("misplaced", found, pa.schema(zip(names, (part.type for part in (*key, start)), strict=True)))
+        schema = pa.schema(zip(names, (part.type for part in (*key, start)), strict=True))
+        return Relation("ordered", ordered, schema), faults
 
 
 def _over(function: exp.Expr, names: list[str], *, earlier: bool = False) -> exp.Expr:

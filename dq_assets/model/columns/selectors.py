@@ -10,7 +10,9 @@ from sqlglot import exp
 
 from dq_assets.model.columns.declared import DeclaredType
 from dq_assets.model.columns.types import find_field
-from dq_assets.model.queries.relation import Relation, has_columns
+from dq_assets.model.errors import DataError
+from dq_assets.model.queries.paths import NoFieldError, require_path
+from dq_assets.model.queries.relation import Column, Relation, has_columns
 from dq_assets.model.values import listing
 
 
@@ -19,15 +21,27 @@ def is_pattern(name: str) -> bool:
 
 
 def is_present(name: str, schema: pa.Schema) -> bool:
-    """Return whether the name is that of a column or a field, or leads into one that is no struct.
+    """Return whether the name is that of a column or a field, also inside a list, or leads into a map or text.
 
-    What lies inside such a column is for the rule to judge, so it must not be skipped.
+    A path that does not fit its column's type counts as present, so that it is an error and is not skipped.
     """
     if has_columns(schema, [name]):
         return True
+    try:
+        require_path(Relation("", exp.Select(), schema), name)
+    except NoFieldError:
+        return False
+    except DataError:
+        start = start_of(name, schema)
+        return start is not None and not pa.types.is_struct(start.type)
+    return True
+
+
+def start_of(name: str, schema: pa.Schema) -> Column | None:
+    """Return the column or field that the name leads into, if any."""
     starts = [name[: step.start()] for step in re.finditer(r"[.\[]", name)]
     start = next((one for one in reversed(starts) if has_columns(schema, [one])), None)
-    return start is not None and not pa.types.is_struct(Relation("", exp.Select(), schema).column(start).type)
+    return None if start is None else Relation("", exp.Select(), schema).column(start)
 
 
 def _matches(name: str, pattern: str) -> bool:

@@ -18,6 +18,10 @@ _STEP = re.compile(r'\[\]|\.(?:"(?P<quoted>[^"\\]+)"|(?P<plain>[^.\[\]"\\]+))')
 _NUMBERS = ("BIGINT", "UBIGINT", "DOUBLE")
 
 
+class NoFieldError(DataError):
+    """A path names a field that its struct does not have."""
+
+
 @dataclass(frozen=True)
 class Level:
     """The row, or one list on a path."""
@@ -104,9 +108,22 @@ def is_path(rows: Relation, name: str) -> bool:
     return _start(rows, name) is not None
 
 
+def require_column(rows: Relation, name: str) -> None:
+    """Raise DataError unless the name is that of a column or a field."""
+    if is_path(rows, name):
+        raise DataError(f'"{name}" is a path, which only a row rule takes; store the value in a column of its own')
+    rows.column(name)
+
+
 def require_path(rows: Relation, name: str) -> None:
     """Raise DataError unless the name is that of a column or a field, or a path that the columns' types allow."""
     follow(rows, name, in_lambdas=False)
+
+
+def key_part(rows: Relation, name: str) -> Column:
+    """Return the column, field or value of this name as a key reads it, or raise DataError."""
+    path = follow(rows, name, in_lambdas=False)
+    return path.as_text() if path.is_json else path.value
 
 
 def _start(rows: Relation, name: str) -> tuple[Column, str] | None:
@@ -160,7 +177,7 @@ def _typed_step(path: Path, key: str | None, so_far: str) -> Path:
         raise DataError(f'"{so_far}" is {type_name(type_)}, which has no elements; remove the [] after it')
     if pa.types.is_struct(type_):
         if (field := find_field(type_, key)) is None:
-            raise DataError(f'"{so_far}" has no field "{key}"; {suggestion(key, type_.names)}')
+            raise NoFieldError(f'"{so_far}" has no field "{key}"; {suggestion(key, type_.names)}')
         return path.to(exp.Dot(this=exp.Paren(this=value.copy()), expression=sql.identifier(field.name)), field.type)
     if is_map and is_text(type_.key_type):
         return path.to(elements.item(value, sql.literal(key)), type_.item_type)

@@ -40,7 +40,7 @@ def read_rule(item: Any, line: int, reader: FileReader) -> RuleDraft | None:
     options = reader.validate(RuleOptions, shared, line, kind.kind) if shared else _NO_OPTIONS
     if check is None or options is None:
         return None
-    _refuse_misfits(check, options, shared, reader)
+    _refuse_misfits(check, options, shared, line, reader)
     beside_its_file = bool(check.user_code())
     # Examples know their lines.
     if len(reader.problems) == problems and not beside_its_file and options.examples is None:
@@ -83,7 +83,7 @@ def _flattened(item: Map, key: str, kind: type[Check], reader: FileReader) -> Ma
     return reader.merged(line, inside, beside)
 
 
-def _refuse_misfits(check: Check, options: RuleOptions, shared: Map, reader: FileReader) -> None:
+def _refuse_misfits(check: Check, options: RuleOptions, shared: Map, line: int, reader: FileReader) -> None:
     if options.where and not check.takes_where():
         rows = "judges all of a period's rows, and takes no where"
         rows = rows if check.statistical else "reads no rows that where could filter"
@@ -95,6 +95,8 @@ def _refuse_misfits(check: Check, options: RuleOptions, shared: Map, reader: Fil
     for name, why in selection_misfits(check, options, shared):
         reader.refuse(shared.lines[name], why)
     if isinstance(check, RowCheck):
+        for name in (name for name in check.column_names() if "[]" in name and check.no_elements):
+            reader.refuse(line, check.refusal_of(name))
         if options.nulls and check.own_nulls not in (None, options.nulls):
             view = "always fails a NULL" if check.own_nulls == "fail" else "counts NULL as a value"
             reader.refuse(shared.lines["nulls"], f"{check.kind} {view}; remove nulls")

@@ -29,6 +29,8 @@ def read_paths(
             {file.resolve(): (file, False) for file in _walk(path)} if path.is_dir() else {path.resolve(): (path, True)}
         )
     found, readers = [], [make() for make in importers.values()]
+    for soda in (reader for reader in readers if isinstance(reader, SodaImporter)):
+        soda.gather(file for file, _ in files.values())
     for file, named in files.values():
         place = Place(str(file))
         if not named and file.suffix.lower() == ".sql":

@@ -36,7 +36,7 @@
     - {status: fail, failing_rows: 1}
     - {status: pass, failing_rows: 1}
     - {status: fail, failing_rows: 1}
-- name: a rule with no column to judge is skipped, and a real name wins over a pattern
+- name: a rule with no column to judge is an error unless it has if_present, and a real name wins over a pattern
   tables: {t: 'SELECT 1 AS "p*", NULL::INTEGER AS price'}
   rules: |
     table: t
@@ -46,7 +46,7 @@
       - {expression: tax < price, if_present: true}
       - {not_null: [tax, price], if_present: true}
       - not_null: "p*"
-  expect: [{status: skipped}, {status: skipped}, {status: skipped}, {status: fail, failing_rows: 1}, {status: pass}]
+  expect: [{status: error}, {status: skipped}, {status: skipped}, {status: fail, failing_rows: 1}, {status: pass}]
 - name: a column that is missing or of the wrong type leaves the others judged
   tables: {t: "SELECT * FROM (VALUES (1, 'ab', 0.5::DOUBLE), (NULL, 'c', 0.5)) AS v(a, s, x)"}
   rules: |

@@ -33,8 +33,15 @@
       - length: {column: "legs[].who", max: 1}
       - not_null: [tags.work, tags.home]
       - accepted_values: {column: "tags[]", values: [x]}
+  expect: [{failing_rows: 1}, {failing_rows: 1}, {failing_rows: 2}, {status: pass}]
+
+- name: a key takes no element of a list
+  tables: {t: SELECT 1 AS a}
+  rules: |
+    table: t
+    checks:
       - unique: "legs[].fee"
-  expect: [{failing_rows: 1}, {failing_rows: 1}, {failing_rows: 2}, {status: pass}, {status: error}]
+  refused: [takes no path with]
 
 - name: JSON that does not parse or has another type fails only its row
   runs_on: [trino]

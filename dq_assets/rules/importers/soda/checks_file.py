@@ -26,6 +26,8 @@ _FILTERED = r"(?P<dataset>[^\[]+)(?:\[(?P<filter>[^\]]*)\])?"
 _COLUMN_KEY = re.compile(
     r"((?:(?:in)?valid|missing) (?:values|regex|format)|valid (?:m(?:in|ax) length|min|max|length)) for (.+)"
 )
+# The bodies of the `configurations for` sections of all files, by dataset.
+Configurations = dict[str, list[Any]]
 MAX_CHECKS = 20_000  # once `for each` is expanded
 
 
@@ -61,9 +63,9 @@ def _label(item: Any) -> str:
 
 
 class ChecksFile:
-    """Translates one document. Variables, filters and configurations count only within it."""
+    """Translates one document. Variables and filters count only within it."""
 
-    def __init__(self, document: Map, file: str, pattern: str | None) -> None:
+    def __init__(self, document: Map, file: str, pattern: str | None, shared: Configurations) -> None:
         self._document, self._file = document, file
         given = document.get("variables")
         variables = (
@@ -71,12 +73,29 @@ class ChecksFile:
         )
         self._no_dataset = Dataset("", pattern, variables)
         self._filters: dict[tuple[str, str], Any] = {}
-        self._configurations: dict[str, Any] = {}
+        self._shared, self._configurations = shared, dict(self.configurations())
         self._rules: dict[str, list[Rule]] = defaultdict(list)
         self._left_out: list[LeftOut] = []
         self._advice: list[str] = []
         self._datasets: set[str] = set()
         self._checks = 0
+
+    def configurations(self) -> Iterator[tuple[str, Any]]:
+        """Yield each dataset that the document configures, with the body of that section."""
+        for written, body in self._document.items():
+            if (header := _tidy(self._no_dataset.filled(written))).startswith("configurations for "):
+                yield _key(header.removeprefix("configurations for ")), body
+
+    def _configured(self, dataset: str) -> dict[str, Any]:
+        """Return a dataset's configuration from all files, or raise ValueError. This file's own keys win."""
+        own, found = self._configurations.get(dataset) or {}, dict[str, Any]()
+        for body in (own, *filter(None, self._shared.get(dataset, ()))):
+            if not isinstance(body, dict):
+                raise ValueError('its configurations must be keys like "valid values for COLUMN"')
+            for key, value in body.items():
+                if found.setdefault(key, value) != value and key not in own:
+                    raise ValueError(f'other files differ in its "{key}"; import only the files of one scan together')
+        return found
 
     def convert(self) -> Imported:
         sections = [
@@ -107,11 +126,8 @@ class ChecksFile:
         """Keep a section that checks draw on, and return whether it is one."""
         if (match := re.fullmatch(f"filter {_FILTERED}", header)) and match["filter"] and isinstance(body, Map):
             self._filters[_key(match["dataset"]), match["filter"].strip()] = body.get("where")
-        elif header.startswith("configurations for "):
-            self._configurations[_key(header.removeprefix("configurations for "))] = body
-        else:
-            return header == "variables"
-        return True
+            return True
+        return header == "variables" or header.startswith("configurations for ")
 
     def _section(self, header: str, body: Any, line: int) -> None:
         if header == "checks":
@@ -129,11 +145,8 @@ class ChecksFile:
             raise ValueError("a wildcard needs the list of tables; name each dataset")
         if filter_ is not None and (where := self._filters.get((_key(written), filter_.strip()))) is None:
             raise ValueError(f'this file has no "filter {name} [{filter_}]" with a where; copy it here')
-        configured = self._configurations.get(_key(written)) or {}
-        if not isinstance(configured, dict):
-            raise ValueError('its configurations must be keys like "valid values for COLUMN"')
         columns: dict[str, dict[str, Any]] = defaultdict(dict)
-        for key, value in configured.items():
+        for key, value in self._configured(_key(written)).items():
             if not (match := _COLUMN_KEY.fullmatch(_tidy(key))):
                 raise ValueError(f'its configuration "{key}" has no counterpart, and could change what checks mean')
             columns[column_name(match[2]).lower()][match[1]] = value
