@@ -42,7 +42,8 @@ def import_(
     imported = read_paths(paths, importers, table)
     files, left_out = files_for(out, imported)
     advice = list(dict.fromkeys(one.advice for _, one in imported if one.advice and one.tables))
-    if any("*" in file.table for file in files):
+    # Only a file that is meant as a pattern says what it excludes.
+    if any("*" in file.table and "exclude" not in file.document for file in files):
         raise DqError(f'--table "{table}": a pattern is for dbt and Soda only; give the whole name')
     save(files, out, overwrite=force)
     if format_ is Format.JSON:

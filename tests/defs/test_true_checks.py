@@ -214,3 +214,13 @@ def test_a_warning_stays_while_its_rows_are_in_another_partition(make_project, t
     assert (check.passed, check.severity) == (False, WARN)
     project.publish(T, payments(DAY1, [1]), DAY1)
     assert location.shown()["range.amount"].passed
+
+
+def test_a_rule_that_does_not_apply_is_no_pass_and_stops_nothing(make_project, tmp_path):
+    make_project(
+        PAYMENTS.replace("checks:\n", "checks:\n  - {not_null: tax, if_present: true, severity: block}\n"), REVENUE
+    )
+    dq_assets.table(T)(lambda context: payments(context.partition.day, [1], 5))
+    run = Location(tmp_path).run(T, "finance.revenue", partition=D1)
+    assert run.success and (T, "not_null.tax") not in run.checks
+    assert run.checks[T, "range.amount"].passed and run.checks["finance.revenue", "dq_gate"].passed

@@ -232,3 +232,23 @@ def test_configurations_in_another_file_count(tmp_path):
     (tmp_path / "c.yml").write_text("configurations for orders:\n  missing values for s: [none]\n")
     (_, first), *_ = read_paths([tmp_path], IMPORTERS, None)
     assert not first.tables and "other files differ" in first.left_out[0].why
+
+
+def test_a_wildcard_becomes_a_pattern(run_import, tmp_path):
+    text = """
+        for each dataset T:
+          datasets: ["%s", exclude sh%]
+          checks:
+            - duplicate_count(n) > 1: {identity: repeats}
+            - missing_percent(n) < 50%: {identity: filled}
+        for each dataset U:
+          datasets: ["%s"]
+          checks: [row_count > 0]
+        checks for orders: [row_count > 0]
+        checks for shops: [row_count > 0]
+    """
+    (left_out,) = run_import(text, "--table", "sales.*")["left_out"]
+    assert "other exclusions" in left_out["why"]
+    report = dq_assets.check(tmp_path / "rules", {f"sales.{name}": rows for name, rows in DATA.items()})
+    inherited = {one.id: one.status for one in report if one.kind != "row_count"}
+    assert inherited == {"sales.orders.repeats": "fail", "sales.orders.filled": "pass"}

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -26,9 +26,17 @@ _FILTERED = r"(?P<dataset>[^\[]+)(?:\[(?P<filter>[^\]]*)\])?"
 _COLUMN_KEY = re.compile(
     r"((?:(?:in)?valid|missing) (?:values|regex|format)|valid (?:m(?:in|ax) length|min|max|length)) for (.+)"
 )
-# The bodies of the `configurations for` sections of all files, by dataset.
-Configurations = dict[str, list[Any]]
 MAX_CHECKS = 20_000  # once `for each` is expanded
+
+
+@dataclass
+class Scan:
+    """What the files of one import share."""
+
+    # The bodies of their `configurations for` sections, by dataset.
+    configurations: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    # The tables that each pattern leaves out. A pattern gets one rule file, and so one such list.
+    excluded: dict[str, list[str]] = field(default_factory=dict)
 
 
 def is_checks_file(document: Any) -> bool:
@@ -65,7 +73,7 @@ def _label(item: Any) -> str:
 class ChecksFile:
     """Translates one document. Variables and filters count only within it."""
 
-    def __init__(self, document: Map, file: str, pattern: str | None, shared: Configurations) -> None:
+    def __init__(self, document: Map, file: str, pattern: str | None, scan: Scan) -> None:
         self._document, self._file = document, file
         given = document.get("variables")
         variables = (
@@ -73,7 +81,7 @@ class ChecksFile:
         )
         self._no_dataset = Dataset("", pattern, variables)
         self._filters: dict[tuple[str, str], Any] = {}
-        self._shared, self._configurations = shared, dict(self.configurations())
+        self._scan, self._configurations = scan, dict(self.configurations())
         self._rules: dict[str, list[Rule]] = defaultdict(list)
         self._left_out: list[LeftOut] = []
         self._advice: list[str] = []
@@ -89,7 +97,7 @@ class ChecksFile:
     def _configured(self, dataset: str) -> dict[str, Any]:
         """Return a dataset's configuration from all files, or raise ValueError. This file's own keys win."""
         own, found = self._configurations.get(dataset) or {}, dict[str, Any]()
-        for body in (own, *filter(None, self._shared.get(dataset, ()))):
+        for body in (own, *filter(None, self._scan.configurations.get(dataset, ()))):
             if not isinstance(body, dict):
                 raise ValueError('its configurations must be keys like "valid values for COLUMN"')
             for key, value in body.items():
@@ -108,7 +116,14 @@ class ChecksFile:
         if (name := self._no_dataset.pattern) and "*" not in name and len(self._datasets) > 1:
             message = "--table would give several datasets one name; give a pattern, like 'sales.*'"
             raise RuleError([Problem(Place(self._file), message)])
-        tables = [{"table": table, "checks": rules} for table, rules in self._rules.items()]
+        tables = [
+            {
+                "table": table,
+                **({"exclude": self._scan.excluded[table.lower()]} if "*" in table else {}),
+                "checks": rules,
+            }
+            for table, rules in self._rules.items()
+        ]
         return Imported(tables, list(dict.fromkeys(self._left_out)), " ".join(sorted(set(self._advice))) or None)
 
     @contextmanager
@@ -142,7 +157,7 @@ class ChecksFile:
     def _dataset(self, written: str, filter_: str | None = None) -> Dataset:
         name, where = table_name(self._no_dataset.resolved(written)), None
         if "*" in name or "%" in name:
-            raise ValueError("a wildcard needs the list of tables; name each dataset")
+            raise ValueError('a wildcard stands only under "for each dataset"; name each dataset')
         if filter_ is not None and (where := self._filters.get((_key(written), filter_.strip()))) is None:
             raise ValueError(f'this file has no "filter {name} [{filter_}]" with a where; copy it here')
         columns: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -166,8 +181,24 @@ class ChecksFile:
             if written.startswith("exclude ") or any(fnmatchcase(_key(name), pattern) for pattern in excluded):
                 continue
             with self._listing(listed.lines[at], f"the checks for {name}"):
+                if "%" in name or "*" in name:
+                    self._add_all(body.get("checks"), self._matching(name.replace("%", "*"), excluded))
+                    continue
                 dataset = self._dataset(name)
                 self._add_all(body.get("checks"), replace(dataset, variables={**dataset.variables, variable: name}))
+
+    def _matching(self, wildcard: str, excluded: list[str]) -> Dataset:
+        """Return the datasets that a wildcard matches as one, whose table is a pattern, or raise ValueError."""
+        dataset = replace(self._no_dataset, name=table_name(wildcard))
+        if dataset.pattern and "*" not in dataset.pattern:
+            raise ValueError("--table gives one name; give a pattern, like 'sales.*'")
+        for name in self._scan.configurations:
+            if fnmatchcase(name, _key(wildcard)) and not any(fnmatchcase(name, one) for one in excluded):
+                raise ValueError(f"{name} has its own configurations; exclude it, and list it in a section of its own")
+        tables = sorted(map(dataset.table, excluded))
+        if self._scan.excluded.setdefault(dataset.table(dataset.name).lower(), tables) != tables:
+            raise ValueError("another section has this wildcard with other exclusions; name each dataset")
+        return dataset
 
     def _add_all(self, checks: Any, dataset: Dataset, groups: exp.Expr | None = None) -> None:
         if not isinstance(checks, Seq):
