@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, reduce
+from threading import Lock
 from typing import Any
 
 import pyarrow as pa
@@ -47,6 +48,8 @@ class FileLayout:
     partition_columns: Sequence[str]
     # How columns are found in files: "none", by their physical "name", or by their "id".
     mapping: str
+    # Gives the sizes of the version's files, by their locations.
+    sizes: Callable[[], Mapping[str, int]]
     _footers: dict[str, frozenset[str] | None] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -78,7 +81,13 @@ class FileLayout:
 
     @cached_property
     def _remote(self) -> RemoteFiles:
-        return RemoteFiles(self.storage.open, lambda location: self.storage.errors(f"{self.table}: {location}"))
+        sized, lock = cache(lambda: Storage(self.storage.options, self.sizes())), Lock()
+
+        def connect(location: str) -> pa.NativeFile:
+            with lock:  # or each thread would set up a client of its own
+                return sized().open(location)
+
+        return RemoteFiles(connect, lambda location: self.storage.errors(f"{self.table}: {location}"))
 
     def _open(self, location: str) -> pa.NativeFile:
         return self.storage.open(location) if local_path(location) else self._remote.file(location).open()

@@ -46,7 +46,7 @@ class DeltaSnapshot:
         self.partition_columns = list(metadata.partition_columns)
         self._mapping = self.properties.get("delta.columnMapping.mode", "none").lower()
         fields = pa.schema(self._table.schema().to_arrow())
-        self.layout = FileLayout(name, storage, fields, self.partition_columns, self._mapping)
+        self.layout = FileLayout(name, storage, fields, self.partition_columns, self._mapping, self._sizes)
         self.schema = self.layout.schema
         self._logged: dict[str, dict[str, ColumnStatistics]] = {}
 
@@ -97,6 +97,12 @@ class DeltaSnapshot:
             kept = partial(kept_rows, self._storage, self._location, vector, rows) if vector else None
             files[file_key(path, vector)] = DataFile(location, partition, rows, kept)
         return files
+
+    def _sizes(self) -> dict[str, int]:
+        if not self.files:
+            return {}
+        locations = (file_location(self._location, path) for path in self._actions["path"].to_pylist())
+        return dict(zip(locations, self._actions["size_bytes"].to_pylist(), strict=True))
 
     def compacted(self, action: FileAction) -> DataFile:
         """Return a file that an earlier commit added and that this version no longer lists."""

@@ -26,8 +26,9 @@ def file_location(table: str, logged: str) -> str:
 
 
 class Storage:
-    def __init__(self, options: Mapping[str, str]) -> None:
-        self.options = dict(options)
+    def __init__(self, options: Mapping[str, str], sizes: Mapping[str, int] | None = None) -> None:
+        """`sizes`, by location, spare a request for each file that is opened, during which no other thread can run."""
+        self.options, self._sizes = dict(options), sizes or {}
         self._buckets: dict[str, DeltaStorageHandler] = {}
 
     def _split(self, location: str) -> tuple[FileSystem, str]:
@@ -36,7 +37,9 @@ class Storage:
         scheme, _, rest = location.partition("://")
         name, _, key = rest.partition("/")
         if (bucket := f"{scheme}://{name}") not in self._buckets:
-            self._buckets[bucket] = DeltaStorageHandler(bucket, self.options)
+            inside = f"{bucket}/"
+            sizes = {one.removeprefix(inside): size for one, size in self._sizes.items() if one.startswith(inside)}
+            self._buckets[bucket] = DeltaStorageHandler(bucket, self.options, sizes or None)
         return self._buckets[bucket], key
 
     def _entries(self, location: str) -> list[FileInfo]:
