@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import median
@@ -64,15 +64,16 @@ def build_stream(folder: Path, versions: list[int], merge_every: int | None) -> 
     save(folder, "built")
 
 
-def fall_behind(folder: Path, rules: str, audited: Iterable[int], newest: int) -> None:
-    """Audit some versions of the table, show a newer one, and save that state as `behind`."""
-    restore(folder, "built")
-    project = project_with(folder, rules)
-    for version in audited:
-        show_version(project.catalog, TABLE, version)
-        project.watch(time_of(version))
-    show_version(project.catalog, TABLE, newest)
-    save(folder, "behind")
+def fall_behind(folder: Path, rules: str, audited: int, newest: int) -> None:
+    """Make `behind` a state in which one version of the table was audited, and the catalog has a newer one."""
+    project, name = project_with(folder, rules), f"{'keyed' if rules == KEYED else 'plain'}-{audited}-{newest}"
+    if not (folder / name).exists():
+        restore(folder, "built")
+        show_version(project.catalog, TABLE, audited)
+        project.watch(time_of(audited))
+        show_version(project.catalog, TABLE, newest)
+        save(folder, name)
+    copy_databases(folder / name, folder / "behind")
 
 
 def seconds_of_pass(folder: Path, now: datetime | None, new_rows: int) -> float:
@@ -88,7 +89,7 @@ def seconds_of_pass(folder: Path, now: datetime | None, new_rows: int) -> float:
 def catch_up(folder: Path) -> None:
     build_stream(folder, [1, 151, 1_501], merge_every=None)
     for commits in (150, 1_500):
-        fall_behind(folder, KEYED, [1], commits + 1)
+        fall_behind(folder, KEYED, 1, commits + 1)
         took = median(seconds_of_pass(folder, time_of(commits + 1), commits * ROWS) for _ in range(3))
         print(f"catching up on {commits:,} commits: {took:.2f} s", flush=True)
 
@@ -99,7 +100,7 @@ def history(folder: Path) -> None:
     for size in sizes:
         figures = []
         for rules in (RULES, KEYED):
-            fall_behind(folder, rules, [size], size + 1)
+            fall_behind(folder, rules, size, size + 1)
             figures.append(median(seconds_of_pass(folder, time_of(size + 1), ROWS) for _ in range(3)))
         print(f"one commit after {size:,}: {figures[0]:.2f} s, and {figures[1]:.2f} s with a unique key", flush=True)
     start = time.perf_counter()

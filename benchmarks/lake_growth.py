@@ -5,6 +5,7 @@ python benchmarks/lake_growth.py FOLDER [SCENARIO[=SIZE]...]
 Each scenario changes its table, so it is built afresh.
 """
 
+import logging
 import resource
 import shutil
 import sys
@@ -159,4 +160,5 @@ def main(folder: Path, asked: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # with no channels, every alert is logged
     main(Path(sys.argv[1]), sys.argv[2:])
