@@ -30,7 +30,7 @@ FIGURES = [
         "WITH a AS (SELECT n AS x FROM {table}) SELECT MAX(x) FROM a",
         "SELECT MAX(b) FROM {table} AS p(a, b)",
         "SELECT MAX(p[''n'']) FROM {table} p",
-        "SELECT * EXCLUDE (id, w, d, home, card) FROM {table} LIMIT 1",
+        "SELECT * EXCLUDE (id, w, d, home, card, day) FROM {table} LIMIT 1",
         "SELECT MAX(secret) FROM source",
     )),
     *(f"sql: {query}" for query in (
@@ -55,7 +55,8 @@ SOURCE = "table: source\ntier: 3\npii: [n, secret, number]"
 def people(start=0):
     return frame(
         f"""SELECT range AS id, {NUMBER + start} + range AS n, '{TEXT}' AS w,
-        DATE '1971-03-10' + 5 * (range // 2)::INT AS d, {{flat: n}} AS home, {{number: n}} AS card FROM range(4)"""
+        DATE '1971-03-10' + 5 * (range // 2)::INT AS d, {{flat: n}} AS home, {{number: n}} AS card,
+        NULL::DATE AS day FROM range(4)"""
     )
 
 
