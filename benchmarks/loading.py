@@ -1,6 +1,8 @@
 """Times what a process pays before it works: loading rules, Dagster's definitions, and the listing commands.
 
 python benchmarks/loading.py FOLDER [rules] [patterns] [definitions] [domains] [commands]
+
+`commands` lists the project that benchmarks/estate.py has built in FOLDER/../estate.
 """
 
 import json
@@ -63,20 +65,30 @@ def load(root, side):
     print(sum(key.asset_key.path[-1].startswith("table_") for key in repository.asset_graph.asset_check_keys))
 
 
-def rules_only(folder, tables):
+def rules_only(folder, tables, distinct=True):
+    """A rule that many tables share is read once, so by default each file has SQL and a bound of its own."""
     from estate import write_rules
 
+    root = folder / f"{'distinct' if distinct else 'shared'}-{tables}"
+    if not (done := root / "written").exists():
+        write_rules(root, tables)
+        for number, path in enumerate(sorted(root.rglob("table_*.yaml")) if distinct else ()):
+            text = path.read_text().replace("amount = 0", f"amount = {number}")
+            path.write_text(text.replace("min: 0", f"min: -{number}"))
+        done.touch()
+    return root
+
+
+def write_shapes(root, domain):
+    """In a process of its own, reads every rule file, and saves the outline of one domain's tables or of all."""
     from dq_assets.project.workspace import Workspace
 
-    root = folder / f"rules-{tables}"
-    if not (root / "shapes.json").exists():
-        write_rules(root, tables)
-        shapes = [
-            (table.name, [parent.table for parent in table.depends_on], len(table.rules) + 1)
-            for table in Workspace(root).rulebook
-        ]
-        (root / "shapes.json").write_text(json.dumps(shapes))
-    return root
+    shapes = [
+        (table.name, [parent.table for parent in table.depends_on], len(table.rules) + 1)
+        for table in Workspace(root).rulebook
+        if domain in ("all", table.domain)
+    ]
+    (root / "shapes.json").write_text(json.dumps(shapes))
 
 
 def _children_cpu():
@@ -84,7 +96,7 @@ def _children_cpu():
     return usage.ru_utime + usage.ru_stime
 
 
-def timed(label, command, runs=3, cwd=None, exit_code=0):
+def timed(label, command, runs=1, cwd=None, exit_code=0):
     cpu, wall = [], []
     for _ in range(runs):
         used, began = _children_cpu(), time.perf_counter()
@@ -93,38 +105,33 @@ def timed(label, command, runs=3, cwd=None, exit_code=0):
             raise SystemExit(f"{label} exited with {done.returncode}")
         cpu.append(_children_cpu() - used)
         wall.append(time.perf_counter() - began)
-    print(f"{label:40} {median(wall):6.2f} s {median(cpu):6.2f} s of CPU", flush=True)
+    print(f"{label:46} {median(wall):6.2f} s {median(cpu):6.2f} s of CPU", flush=True)
     return median(cpu), done.stdout
 
 
-def _loading(root, side):
-    return [sys.executable, __file__, root, "--load", side]
-
-
-def definitions(folder):
-    root = rules_only(folder, TABLES)
-    empty, their_checks = timed(f"Dagster, {TABLES:,} empty assets", _loading(root, "empty"))
-    ours, our_checks = timed(f"build_definitions, {TABLES:,} tables", _loading(root, "all"))
+def _against_dagster(root, domain, label, runs):
+    """Times our definitions and as many empty ones. A location's first tick or step then reads every rule file."""
+    script = [sys.executable, __file__, root]
+    timed(f"{label}: reading every file", [*script, "--shapes", domain])
+    empty, their_checks = timed(f"{label}: Dagster, empty assets", [*script, "--load", "empty"], runs)
+    ours, our_checks = timed(f"{label}: build_definitions", [*script, "--load", domain], runs)
     if our_checks != their_checks:
         raise SystemExit(f"the checks differ: {int(our_checks)} against {int(their_checks)}")
     print(f"{ours / empty:.2f} times Dagster's CPU, for {int(our_checks):,} checks")
 
 
+def definitions(folder):
+    _against_dagster(rules_only(folder, TABLES), "all", f"{TABLES:,} tables", runs=3)
+
+
 def domains(folder):
-    for tables in (TABLES, 10 * TABLES):
-        timed(f"one domain of 12, {tables:,} tables in all", _loading(rules_only(folder, tables), DOMAIN), runs=1)
+    _against_dagster(rules_only(folder, 10 * TABLES), DOMAIN, f"a twelfth of {10 * TABLES:,}", runs=1)
 
 
 def rules(folder):
-    """A rule that many tables share is read once, so an estate whose SQL differs in each file costs more."""
-    from estate import write_rules
-
-    if not (varied := folder / "rules-varied").exists():
-        write_rules(varied, TABLES)
-        for number, path in enumerate(sorted(varied.rglob("table_*.yaml"))):
-            path.write_text(path.read_text().replace("amount = 0", f"amount = {number}"))
     script = "import sys, dq_assets; dq_assets.Project(sys.argv[1])"
-    for label, root in (("shared SQL", rules_only(folder, TABLES)), ("SQL of their own", varied)):
+    for label, distinct in (("shared rules", False), ("distinct rules", True)):
+        root = rules_only(folder, TABLES, distinct)
         timed(f"Project(), {TABLES:,} tables, {label}", [sys.executable, "-c", script, root])
 
 
@@ -147,10 +154,8 @@ def patterns(folder):
 
 
 def commands(folder):
-    from estate import build
-
-    if not (root := folder / "estate").exists():
-        build(root, TABLES)
+    if not (root := folder.parent / "estate").exists():
+        raise SystemExit(f"there is no estate to list; first run: python benchmarks/estate.py {root}")
     for name in ("status", "incidents", "coverage", "report"):
         timed(f"dq {name}", [Path(sys.executable).with_name("dq"), name, "--project", root])
 
@@ -159,6 +164,8 @@ if __name__ == "__main__":
     place, chosen = Path(sys.argv[1]).resolve(), sys.argv[2:]
     if chosen[:1] == ["--load"]:
         load(place, chosen[1])
+    elif chosen[:1] == ["--shapes"]:
+        write_shapes(place, chosen[1])
     else:
         parts = {part.__name__: part for part in (rules, patterns, definitions, domains, commands)}
         for part in chosen or parts:
