@@ -121,7 +121,7 @@ def _against_dagster(root, domain, label, runs):
 
 
 def definitions(folder):
-    _against_dagster(rules_only(folder, TABLES), "all", f"{TABLES:,} tables", runs=3)
+    _against_dagster(rules_only(folder, TABLES), "all", f"{TABLES:,} tables", runs=2)
 
 
 def domains(folder):

@@ -55,7 +55,8 @@ def alert_definitions(workspace: Workspace) -> dg.Definitions:
     )
     def alerts(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         with failing_plainly():
-            done = alert_pass(workspace.refresh(), deadline=time.monotonic() + DELIVERY_SECONDS)
+            deadline = time.monotonic() + DELIVERY_SECONDS  # a first tick may spend much of it on the rule files
+            done = alert_pass(workspace.refresh(), deadline=deadline)
         for message in done.messages:
             loud = message.level >= Level.ALERT and message.occasion not in ("resolved", "cleared", "acknowledged")
             (context.log.warning if loud else context.log.info)(f"{message.title}\n{message.body}")

@@ -46,7 +46,9 @@ class Queries:
         self._connection = connection
 
     def _rows(self, query: sa.Executable, **parameters: Any) -> list[dict[str, Any]]:
-        return [dict(row) for row in self._connection.execute(query, parameters).mappings()]
+        result = self._connection.execute(query, parameters)
+        names = list(result.keys())
+        return [dict(zip(names, row, strict=True)) for row in result.all()]
 
     def _value(self, name: str) -> str | None:
         value: str | None = self._connection.scalar(_VALUE, {"name": name})
