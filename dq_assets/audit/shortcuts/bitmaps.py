@@ -86,10 +86,12 @@ def _marked(rows: Relation, key: Sequence[Column], ranges: Ranges) -> exp.Select
 
 def _dense_ranges(sides: Sequence[Side], bits_per_row: int) -> Ranges | None:
     """Return each key part's range over all sides, if statistics give them and they span few enough keys."""
+    if not all(pa.types.is_signed_integer(part.type) for _, key in sides for part in key):
+        return None
     ranges = []
     for parts in zip(*(key for _, key in sides), strict=True):
         known = [column_statistics(rows, part.sql) for (rows, _), part in zip(sides, parts, strict=True)]
-        if not all(pa.types.is_signed_integer(part.type) for part in parts) or any(one.min is None for one in known):
+        if any(one.min is None for one in known):
             return None
         ranges.append((min(one.min for one in known), max(one.max for one in known)))
     rows_read = sum(rows.statistics.rows for rows, _ in sides if rows.statistics)
