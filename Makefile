@@ -128,7 +128,9 @@ bench: install
 bench-all: bench java postgres $(TRINO)/opt/trino-server
 	$(BIN)/python benchmarks/clusters.py "$(BENCH)"
 	$(BIN)/python benchmarks/postgres.py "$(BENCH)"
-	for name in publishing promoting diffing one_day lake_growth loading authoring daemon estate; do \
+	$(BIN)/python benchmarks/polling.py
+	for name in publishing promoting diffing wide_rows remote commits one_day lake_growth features authoring \
+		estate loading daemon; do \
 		$(BIN)/python benchmarks/$$name.py "$(BENCH)/$$name" || exit 1; done
 	$(BIN)/python benchmarks/dashboard.py "$(BENCH)/estate"
 

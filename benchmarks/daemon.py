@@ -40,7 +40,7 @@ CHANGED = TABLES[::10]
 FAULTY = CHANGED[::10]
 NEW_ROWS = 20_000
 # Whole minutes, since the daemon fetches the definitions once a minute.
-IDLE_SECONDS = 180
+IDLE_SECONDS = 120
 PATIENCE_SECONDS = 900
 RULES = """table: {name}
 partition_by: day
@@ -64,6 +64,12 @@ def audit(folder: Path, tables: list[str]) -> None:
     watch(Workspace(folder).refresh(), only=tables)
 
 
+def require_audited(folder: Path) -> None:
+    with Workspace(folder).refresh().store.read() as records:
+        if missed := [name for name in TABLES if records.states.get(name).audited_version is None]:
+            raise SystemExit(f"{len(missed):,} tables were not audited, such as {missed[0]}")
+
+
 def build(folder: Path) -> None:
     subprocess.run([BIN / "dq", "init", folder], check=True, stdout=subprocess.DEVNULL)
     new_project(folder)
@@ -74,6 +80,7 @@ def build(folder: Path) -> None:
             (folder / f"rules/{name}.yaml").write_text(RULES.format(name=name))
         discover(Workspace(folder).refresh())
         list(pool.map(audit, *halves))
+    require_audited(folder)
     with closing(sqlite3.connect(folder / ".dq/store.db")) as store, store:
         store.execute("DELETE FROM events")
     (folder / "built").touch()
@@ -206,7 +213,7 @@ def measure(estate: Estate, server: int, daemon: int, idle_seconds: float) -> No
     print(f"quiet after {time.time() - estate.began:.0f} s")
     print(f"idle: {idle_cpu(server, daemon, idle_seconds)}")
     with estate.sensors_stopped():
-        print(f"  of which Dagster's own, with our sensors stopped: {idle_cpu(server, daemon, idle_seconds * 2 / 3)}")
+        print(f"  of which Dagster's own, with our sensors stopped: {idle_cpu(server, daemon, idle_seconds / 2)}")
     start = time.monotonic()
     snapshots = estate.change()
     print(f"from the first commit: {len(snapshots)} tables written after {time.monotonic() - start:.0f} s")

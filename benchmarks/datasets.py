@@ -32,6 +32,7 @@ def _write(folder: Path, checks: list[dict[str, Any]], **queries: str) -> None:
     with duckdb.connect() as connection:
         connection.execute("CREATE MACRO draw(i, salt, n) AS CAST(hash(i, salt) % n AS BIGINT)")
         connection.execute("CREATE MACRO gappy(i, salt, value) AS CASE WHEN draw(i, salt, 10) > 0 THEN value END")
+        connection.execute("CREATE MACRO rare(i, salt) AS CAST(draw(i, salt, 100000) = 0 AS BIGINT)")
         for name, query in queries.items():
             connection.sql(query).write_parquet(str(folder / f"{name}.parquet"))
     (folder / "rules.yaml").write_text(yaml.safe_dump({"table": next(iter(queries)), "checks": checks}))
@@ -93,15 +94,64 @@ def _wide(folder: Path) -> None:
 
 
 def _small_files(folder: Path) -> None:
+    _events(folder, rows=1_000_000)
+    _split(folder / "events.parquet", 5_000)
+
+
+def _split(whole: Path, files: int, compression: str = "snappy") -> None:
+    """Replaces a file by a folder of the same name."""
     import pyarrow.parquet as pq
 
-    _events(folder, rows=1_000_000)
-    whole = folder / "events.parquet"
     rows = pq.read_table(whole)
     whole.unlink()
     whole.mkdir()
-    for number in range(5_000):
-        pq.write_table(rows.slice(number * 200, 200), whole / f"{number}.parquet")
+    size = -(-len(rows) // files)
+    for number in range(files):
+        pq.write_table(rows.slice(number * size, size), whole / f"{number}.parquet", compression=compression)
+
+
+def _orders(folder: Path) -> None:
+    """A key of a tenant and a sparse number, in 24 compressed files. Each rule has a few faults of its own."""
+    orders = """
+        SELECT 'tenant-' || draw(i - rare(i, 1), 2, 300) AS tenant, draw(i - rare(i, 1), 3, 1::BIGINT << 62) AS number,
+            draw(draw(i, 4, 250000) + 250000 * rare(i, 5), 6, 1::BIGINT << 62) AS customer,
+            'SKU-' || lpad(CAST(draw(i, 7, 800) AS TEXT), 5, if(rare(i, 8) = 1, 'x', '0')) AS sku,
+            if(rare(i, 9) = 1, 'lost', ['new', 'paid', 'sent', 'back'][draw(i, 10, 4) + 1]) AS status,
+            CAST(draw(i, 11, 500000) / 100 - 9000 * rare(i, 12) AS DECIMAL(12, 2)) AS total,
+            CASE WHEN rare(i, 13) = 0 THEN DATE '2026-01-01' + CAST(i // 20000 AS INTEGER) END AS ordered_on,
+            gappy(i, 14, ordered_on + CAST(draw(i, 15, 9) - 10 * rare(i, 16) AS INTEGER)) AS sent_on
+        FROM range(5000000) AS numbers(i)
+    """
+    checks = [
+        *({"not_null": name} for name in ("tenant", "number", "customer", "status", "ordered_on")),
+        {"unique": ["tenant", "number"]},
+        {"references": {"column": "customer", "table": "customers", "to": "id"}},
+        {"matches": {"column": "sku", "regex": "SKU-[0-9]{5}"}},
+        {"accepted_values": {"column": "status", "values": ["new", "paid", "sent", "back"]}},
+        {"range": {"column": "total", "min": 0, "max": 5000}},
+        {"expression": "ordered_on <= sent_on"},
+        {"aggregate": {"metric": "SUM(total)", "min": 0}},
+        {"row_count": {"min": 1}},
+    ]
+    customers = "SELECT draw(i, 6, 1::BIGINT << 62) AS id FROM range(250000) AS numbers(i)"
+    _write(folder, checks, orders=orders, customers=customers)
+    _split(folder / "orders.parquet", 24, compression="zstd")
+
+
+def _readings(folder: Path) -> None:
+    """Forty columns of doubles with NULLs, codes and free text, with no key. Two rules fail."""
+    columns, checks = ["'device-' || draw(i, 0, 5000) AS device"], [{"not_null": "device"}]
+    for number in range(30):
+        spike = "+ 500 * rare(i, 99)" if number == 7 else ""
+        columns.append(f"gappy(i, {number}, draw(i, {100 + number}, 100000) / 1000 {spike}) AS m{number}")
+        checks.append({"range": {"column": f"m{number}", "min": 0, "max": 100}})
+    states = ["ok", "warm", "hot"]
+    for number in range(8):
+        columns.append(f"{states}[draw(i, {200 + number}, 3) + 1] AS s{number}")
+        checks += [{"not_null": f"s{number}"}, {"accepted_values": {"column": f"s{number}", "values": states}}]
+    columns.append("repeat('sensor ' || draw(i, 300, 1000000) || ' ', 1 + 9 * rare(i, 301)) AS remark")
+    checks.append({"length": {"column": "remark", "max": 40}})
+    _write(folder, checks, readings=f"SELECT {', '.join(columns)} FROM range(1500000) AS numbers(i)")
 
 
 MAKERS: dict[str, Callable[[Path], None]] = {
@@ -114,6 +164,8 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "many-failures": partial(_events, spoilt=4),
     "500-columns": _wide,
     "5000-files": _small_files,
+    "orders": _orders,
+    "readings": _readings,
 }
 
 
