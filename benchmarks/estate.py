@@ -1,7 +1,6 @@
-"""Builds a large project's rule files and store, with no lake, and times the reports on it.
+"""Builds a large project's rule files and store once, with no lake, and times the reports on it.
 
 python benchmarks/estate.py FOLDER [--tables 3000] [--days 90]
-python benchmarks/estate.py FOLDER --measure
 """
 
 import argparse
@@ -237,9 +236,8 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tables", type=int, default=3000)
     parser.add_argument("--days", type=int, default=90)
-    parser.add_argument("--measure", action="store_true", help="time the reports on a folder that is built already")
     given = parser.parse_args()
-    if given.measure:
-        measure(given.folder, given.days)
-    else:
+    if not (built := given.folder / "built").exists():
         build(given.folder, given.tables, given.days)
+        built.touch()
+    measure(given.folder, given.days)
