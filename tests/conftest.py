@@ -19,6 +19,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_region_lookup():
+    """Without a region, PyIceberg asks AWS itself about the bucket, whatever the endpoint is."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pyarrow.fs.resolve_s3_region", lambda bucket: pytest.fail(f"give {bucket} an s3.region"))
+        yield
+
+
 @pytest.fixture
 def write_rules(tmp_path):
     """Writes each text as a rule file, named after the table on its first line."""

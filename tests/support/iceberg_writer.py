@@ -142,8 +142,13 @@ def read_less_deleted(table, key):
     """The rows of a table whose only deletes are global equality deletes by one column."""
     entries = live_entries(table)
     scan = ArrowScan(table.metadata, table.io, table.schema(), AlwaysTrue())
+
+    def keys_in(file):
+        with table.io.new_input(file.file_path).open() as stream:
+            return pq.read_table(stream)[key].to_pylist()
+
     deletes = [
-        (entry.sequence_number, pq.read_table(entry.data_file.file_path.removeprefix("file://"))[key].to_pylist())
+        (entry.sequence_number, keys_in(entry.data_file))
         for entry in entries
         if entry.data_file.content != DataFileContent.DATA
     ]

@@ -114,7 +114,7 @@ def test_a_commit_that_lands_after_it_was_given_up_is_not_published_again(projec
 
 def test_a_bucket_that_hangs_is_given_up(start, server):
     keys = {"s3.endpoint": server.url, "s3.access-key-id": "id", "s3.secret-access-key": "secret"}
-    keys["s3.retry-strategy-impl"] = "tests.support.rest_catalog.NoRetries"
+    keys |= {"s3.region": "us-east-1", "s3.retry-strategy-impl": "tests.support.rest_catalog.NoRetries"}
     project = start({"uri": "sqlite:///catalog.db", "warehouse": "s3://bucket/lake", **keys}, "1s")
     server.handle = lambda method, path, work: None
     with pytest.raises(SourceBusyError, match=TIMED_OUT):
