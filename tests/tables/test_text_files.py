@@ -1,4 +1,5 @@
 import gzip
+import json
 import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -130,6 +131,14 @@ def test_json_lines_keep_their_digits_and_their_strings(read):
         read(lines, "t.jsonl", n="integer")
     with pytest.raises(DataError, match=r"t\.jsonl:4: this line is not a JSON object"):
         read(lines + '{"id": \n', "t.jsonl")
+
+
+def test_json_strings_keep_what_looks_like_a_number_or_a_quote(read):
+    texts = ["", '"', "\\", '\\"1', "\x01", '\x01"\x01', "1.50", '":-2,"', "é 1e5"]
+    lines = "".join(json.dumps({"t 1": text, "n": -at, "u": text}) + "\n" for at, text in enumerate(texts))
+    assert read(lines, "t.jsonl") == {"t 1": texts, "n": [-at for at in range(len(texts))], "u": texts}
+    with pytest.raises(DataError, match=r"t\.jsonl:1: this line is not a JSON object"):
+        read('{"t": "a\x01"}\n', "t.jsonl")
 
 
 def test_a_header_alone_has_its_declared_types(tmp_path, engine):

@@ -21,7 +21,7 @@ from dq_assets.tables.files.text_types import TextRows
 MAX_LINE = 16 * 2**20  # DuckDB's own limit
 MAX_DEPTH = 32
 _STRING = r'"(?:[^"\\]|\\.)*"'
-_UP_TO_A_NUMBER = rf'((?:{_STRING}|[^"\d-])*)(-?(?:\d[\d.eE+-]*|Infinity))'
+_STRING_OR_NUMBER = rf"{_STRING}|-?\d[\d.eE+-]*|-Infinity"
 _KEY_OR_VALUE = rf"({_STRING}\s*:)|{_STRING}|\d+"
 _FLAT = rf'{_STRING}|[^"\[\]{{}}]'
 # Matches JSON text that is nested no deeper than the limit, in one pass and with no recursion.
@@ -101,11 +101,18 @@ def _depth(value: Any) -> int:
 
 
 def _with_quoted_numbers() -> exp.Expr:
-    # DuckDB would take 0.10 through a double, so numbers are put in quotes first. The 0 that is
-    # appended gives the last match an end, which keeps the pattern from starting again inside a string.
-    wrapped = sql.call("concat", sql.literal("["), sql.column("json"), sql.literal(",0]"))
-    exact = sql.call("regexp_replace", wrapped, *map(sql.literal, (_UP_TO_A_NUMBER, r'\1"\2"', "g")))
-    return sql.call("json_extract", exact, sql.literal("$[0]"))
+    # DuckDB would take 0.10 through a double, so numbers are put in quotes first. A pattern with groups is
+    # slow on long strings, so strings are marked too, and the marks that touch a quote are dropped.
+    mark, quote = sql.call("chr", sql.literal(1)), sql.literal('"')  # JSON text cannot have that character
+
+    def joined(*parts: exp.Expr) -> exp.Expr:
+        return sql.call("concat", *(part.copy() for part in parts))
+
+    between_marks = joined(mark, sql.literal(r"\0"), mark)
+    text = sql.call("regexp_replace", _text(), sql.literal(_STRING_OR_NUMBER), between_marks, sql.literal("g"))
+    for marked in (joined(mark, quote), joined(quote, mark), mark):
+        text = sql.call("replace", text, marked, quote.copy())
+    return text
 
 
 def _parsed(record: exp.Expr, structure: dict[str, Any]) -> exp.Expr:
