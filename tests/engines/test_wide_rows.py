@@ -110,6 +110,21 @@ def test_a_long_stream_is_published_as_its_table_would_be(small_batches, make_pr
         project.publish(T, rows.append_column("span", pa.array([timedelta(1)] * 200)).to_reader(7))
 
 
+def test_a_long_stream_keeps_the_nulls_that_its_types_deny(monkeypatch):
+    monkeypatch.setattr(frames, "STREAM_BYTES", 0)
+    required = pa.field("x", pa.int64(), nullable=False)
+    columns = {
+        "member": pa.array([{"x": 1}, {"x": None}, None], pa.struct([required])),
+        "items": pa.array([[1, None], [], None], pa.list_(required)),
+        "pairs": pa.array([[1, 2], None, [3, None]], pa.list_(required, 2)),
+        "entries": pa.array([[("k", None)], [], None], pa.map_(pa.string(), required)),
+        "code": pa.DictionaryArray.from_arrays([0, 1, None], ["a", None]),
+    }
+    rows = pa.table(columns).append_column(required, pa.array([1, None, 3]))
+    with open_engine() as engine:
+        assert engine.run(frames.open_stream(T, rows.to_reader(2), engine).select()).to_pylist() == rows.to_pylist()
+
+
 def test_a_stream_that_breaks_off_publishes_nothing(make_project, monkeypatch):
     def batches():
         yield from documents("text").to_batches(50)

@@ -3,13 +3,14 @@
 from collections import Counter
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from dq_assets.engines.base import EmbeddedEngine, Engine
-from dq_assets.engines.batch_sizes import byte_size
+from dq_assets.engines.batch_sizes import byte_size, sliced
 from dq_assets.model import sql
 from dq_assets.model.columns.types import CAST_IT, MAX_DIGITS, has_nanoseconds, loses_meaning, nested_types, storable
 from dq_assets.model.errors import DataError
@@ -57,10 +58,23 @@ def open_stream(name: str, data: Any, engine: EmbeddedEngine) -> Relation:
         first.append(batch)
         size += byte_size(batch)
         if can_keep and size > STREAM_BYTES:
-            kept = engine.keep(Stream(sql.table(name), reader.schema, lambda: chain(first, reader)))
+            plain = pa.schema((field.name, _writable(field.type)) for field in reader.schema)
+            batches = (one.cast(plain) for one in sliced(chain(first, reader)))
+            kept = engine.keep(Stream(sql.table(name), plain, partial(iter, batches)))
             first.clear()
             return Relation(name, leaf(kept), reader.schema)
     return open_frame(name, pa.Table.from_batches(first, reader.schema))
+
+
+def _writable(type_: pa.DataType) -> pa.DataType:
+    """Return the type with room for NULL. Parquet refuses one in a dictionary or a required field; Arrow does not."""
+    if pa.types.is_dictionary(type_):
+        return type_.value_type
+    if pa.types.is_struct(type_):
+        return pa.struct((member.name, _writable(member.type)) for member in type_)
+    if pa.types.is_map(type_):
+        return pa.map_(_writable(type_.key_type), _writable(type_.item_type))
+    return pa.large_list(_writable(type_.value_type)) if pa.types.is_nested(type_) else type_
 
 
 def _survives_parquet(type_: pa.DataType) -> bool:
