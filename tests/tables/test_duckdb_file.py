@@ -309,3 +309,10 @@ def test_a_missing_or_foreign_file_is_named_and_left_alone(wh):
 def test_a_first_audit_is_bounded(wh, monkeypatch):
     monkeypatch.setattr("dq_assets.watch.new_rows.FIRST_AUDIT_ROWS", 4)
     assert wh.audited() == {"orders": 4}
+
+
+def test_an_open_range_in_a_query_reaches_infinity(wh, monkeypatch):
+    monkeypatch.setattr("dq_assets.tables.duckdb_file.version.MIN_ROWS_TO_PRUNE", 1)
+    wh.sql("INSERT INTO orders VALUES (20, 'infinity', 1), (21, '-infinity', 1)")
+    for where, id_ in (("day > '2027-01-01'", 20), ("day < '2020-01-01'", 21)):
+        assert wh.project.sql(f"SELECT id FROM orders WHERE {where}").to_pylist() == [{"id": id_}]

@@ -238,6 +238,15 @@ def test_partition_values_and_defaults_fill_missing_fields_at_any_depth(create, 
     assert read(engine, opened(table).rows()) == [{"id": 1, "items": first} | filled, {"id": 2, "items": None} | filled]
 
 
+def test_a_file_is_not_skipped_by_the_bounds_of_a_column_that_its_partition_replaces(create, engine):
+    schema = Schema(NestedField(1, "zone", StringType()))
+    mapping = {"schema.name-mapping.default": schema.name_mapping.model_dump_json()}
+    table = create(schema, partition_spec=by_identity(1), properties=mapping)
+    rows, bounds = pa.table({"zone": ["old"]}), {"lower_bounds": {1: b"old"}, "upper_bounds": {1: b"old"}}
+    commit(table, [raw_file(table, rows, [zone], **bounds) for zone in ("new", "old", "old", "old")])
+    assert read(engine, opened(table).rows().near("zone", "new", "new")) == [{"zone": "new"}]
+
+
 def test_a_name_mapping_reaches_into_maps_and_keeps_null_apart_from_empty(create, engine):
     value = StructType(NestedField(4, "x", LongType()))
     schema = Schema(NestedField(1, "m", MapType(2, StringType(), 3, value, False)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from datetime import MAXYEAR, MINYEAR, date
 from functools import cache, partial
 from typing import Any
 
@@ -73,7 +74,12 @@ class FileVersion(ContentVersion):
         column = rows.column(name)
         if not has_exact_bounds(column.type):  # the file may order text by a collation of its own
             return self.rows()
-        ends = (sql.compare(column.sql, op, sql.literal(end)) for op, end in ((exp.GTE, low), (exp.LTE, high)))
+        # Python's first and last dates stand for an open end, and DuckDB has dates beyond them.
+        ends = (
+            sql.compare(column.sql, op, sql.literal(end))
+            for op, end, last_year in ((exp.GTE, low, MINYEAR), (exp.LTE, high, MAXYEAR))
+            if not (isinstance(end, date) and end.year == last_year)
+        )
         batches = partial(self._batches, rows, self.content.total, sql.all_of(*ends))
         return Relation(self.name, leaf(Stream(self._origin, self.schema, batches)), self.schema)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 from pyiceberg.expressions import And, BooleanExpression, GreaterThanOrEqual, LessThan
+from pyiceberg.manifest import DataFile
 from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, Table
 from pyiceberg.table.snapshots import Snapshot
@@ -21,9 +22,10 @@ from dq_assets.model.queries.relation import ColumnStatistics, Relation, RemoteT
 from dq_assets.tables.base import MIN_FILES_TO_PRUNE, Span, at_version
 from dq_assets.tables.iceberg.errors import lake_errors
 from dq_assets.tables.iceberg.read.delete_index import file_state
+from dq_assets.tables.iceberg.read.direct import repeats_partition
 from dq_assets.tables.iceberg.read.files import read_files, remote_files
 from dq_assets.tables.iceberg.read.manifests import Manifests
-from dq_assets.tables.iceberg.read.projection import NANOSECONDS, arrow_schema
+from dq_assets.tables.iceberg.read.projection import NANOSECONDS, arrow_schema, identity_values
 from dq_assets.tables.iceberg.read.statistics import file_statistics, may_hold, partition_statistics
 
 NO_SNAPSHOT = "0"
@@ -129,7 +131,14 @@ class SnapshotReader:
 
         def prune(name: str, low: Any, high: Any) -> Relation:
             stored, type_ = schema.find_field(name), self.schema.field(name).type
-            near = [task for task in tasks if may_hold(task.file, stored, type_, low, high)]
+            metadata, is_mapped = self.table.metadata, bool(self.table.name_mapping())
+
+            def has_other_values(file: DataFile) -> bool:
+                """Say whether the column may be read from the file's partition, so that its bounds say nothing."""
+                is_filled = is_mapped and stored.field_id in identity_values(metadata, file)
+                return is_filled and not repeats_partition(metadata, schema, file)
+
+            near = [one for one in tasks if may_hold(one.file, stored, type_, low, high) or has_other_values(one.file)]
             return self.read(near, origin, with_file=with_file)
 
         return replace(rows, prune=prune) if len(tasks) >= MIN_FILES_TO_PRUNE else rows
