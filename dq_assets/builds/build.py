@@ -23,7 +23,7 @@ from dq_assets.model.records.batch import Origin, Outcome
 from dq_assets.model.scope import placeholder_value
 from dq_assets.model.table import TableSpec
 from dq_assets.polling.passes import watch_table
-from dq_assets.polling.poll import scheduled_catalog
+from dq_assets.polling.poll import is_polled_in_turns
 from dq_assets.project.backoff import backing_off
 from dq_assets.project.session import Session, open_existing, open_session
 from dq_assets.project.workspace import Workspace
@@ -47,7 +47,7 @@ class Inputs:
         workspace, table = self.session.workspace, self.session.table
         for dependency in table.depends_on:
             name = dependency.table
-            may_be_stale = scheduled_catalog(workspace, workspace.source_name(name)) is not None
+            may_be_stale = is_polled_in_turns(workspace, workspace.source_name(name))
             if may_be_stale or not _has_audited_version(workspace, name) or _has_untried_rules(workspace, name):
                 watch_table(workspace, name, self.session.now)
         # One transaction, so that no version is pinned whose hold was not seen.

@@ -88,6 +88,9 @@ def poll(
             return True
         return state.change_token != token_with_rules(DueTable(name, change_token), table, states, key in faulted)
 
+    def due_among(change_tokens: Mapping[str, str]) -> list[DueTable]:
+        return [DueTable(name, token) for name, token in change_tokens.items() if is_due(name, token)]
+
     by_source: dict[str, dict[str, str]] = {source: {} for source in settings.source_names}
     for name in [table.name for table in rulebook] if only is None else map(settings.canonical, only):
         by_source[workspace.source_name(name)][TableName(name)] = name
@@ -100,12 +103,14 @@ def poll(
         if reason := wait_for_turn(backoff, now, is_sensor=deadline is not None):
             found.busy[source] = reason
             continue
+        change_tokens: dict[str, str] = {}
         try:
             if until and only is None and (catalog := scheduled_catalog(workspace, source)):
                 from dq_assets.polling.schedule import ScheduledPoll  # loads PyIceberg, which other sources do without
 
                 scheduled = ScheduledPoll(workspace, source, catalog, domains, now)
-                change_tokens = scheduled.change_tokens(known, states, is_ours, is_due, faulted, until)
+                for answered in scheduled.change_tokens(known, states, is_ours, is_due, faulted, until):
+                    change_tokens |= answered
                 wanted = list(change_tokens)
                 found.shortfalls |= {source: scheduled.shortfall} if scheduled.shortfall else {}
             else:
@@ -125,6 +130,7 @@ def poll(
         except SourceThrottledError as error:
             found.busy[source], refused_at = str(error), now + timedelta(seconds=time.monotonic() - began)
             note_refusal(workspace, source, error, refused_at, "poll" if only is None else "audit")
+            found.due += due_among(change_tokens)  # their turn is over
             continue
         except Exception as error:  # the other sources go on
             found.faults[source] = str(as_table_error(f"source {source}", error))
@@ -132,7 +138,7 @@ def poll(
         if left := [TableName(name) for name in wanted if name not in change_tokens]:
             starts[source] = left[0]
         due_before = len(found.due)
-        found.due += [DueTable(name, token) for name, token in change_tokens.items() if is_due(name, token)]
+        found.due += due_among(change_tokens)
         note_answer(workspace, source, backoff, polled=only is None, caught_up=len(found.due) == due_before)
     starts |= {source: resume[source] for source in (*found.unanswered, *found.busy) if source in resume}
     found.resume_at = json.dumps(starts) if starts else ""
@@ -146,6 +152,11 @@ def scheduled_catalog(workspace: Workspace, name: str) -> CatalogSource | None:
     """Return the source if the sensor asks about its tables in turns, so that its knowledge may be minutes old."""
     source = workspace.source(name)
     return source if isinstance(source, CatalogSource) and not source.answers_for_all() else None
+
+
+def is_polled_in_turns(workspace: Workspace, name: str) -> bool:
+    """Return whether the sensor may take minutes to notice a change in one of the source's tables."""
+    return isinstance(workspace.source(name), LogSource) or scheduled_catalog(workspace, name) is not None
 
 
 def _change_tokens(

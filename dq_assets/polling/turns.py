@@ -65,17 +65,17 @@ class Demand:
 
 
 def tables_in_turn(
-    first: Sequence[str], others: Sequence[str], likely: Sequence[str], rates: tuple[float, float], seconds: float
+    first: Sequence[str], others: Sequence[str], rates: tuple[float, float], seconds: float
 ) -> list[str]:
     """Return the tables to ask about for a tick of this length, in the order in which its requests are spent.
 
-    Each list starts with the table that has waited longest. `likely` tables get what the two rounds leave.
+    Each list starts with the table that has waited longest.
     """
     of_first, of_others = (ceil(rate * seconds) for rate in rates)
     # Spread evenly, so that a tick which is cut short starves neither round.
     places = [(at / of_first, name) for at, name in enumerate(first[:of_first])]
     places += [(at / of_others, name) for at, name in enumerate(others[:of_others])]
-    return list(dict.fromkeys([*(name for _, name in sorted(places)), *likely]))
+    return [name for _, name in sorted(places)]
 
 
 def likely_times(table: TableSpec, loads: Sequence[datetime]) -> list[tuple[float, float]]:

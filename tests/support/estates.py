@@ -66,8 +66,9 @@ class Estate:
             raise NoSuchTableError
         return SimpleNamespace(metadata_location=f"v{version}", properties={})
 
-    def tick(self, seconds):
-        return poll(self.workspace, START + timedelta(seconds=seconds), deadline=time.monotonic() + 600)
+    def tick(self, seconds, domains=None):
+        now = START + timedelta(seconds=seconds)
+        return poll(self.workspace, now, domains=domains, deadline=time.monotonic() + 600)
 
     def simulate(self, seconds, seed, gaps=(15,), restarts=0.0):
         """Returns each tick's requests a second, and the worst delays of commits on tier 1 and on the others."""

@@ -12,8 +12,9 @@ import pytest
 from deltalake import write_deltalake
 
 import dq_assets
+from dq_assets.model.errors import SourceThrottledError
 from dq_assets.polling import turns
-from dq_assets.polling.poll import poll
+from dq_assets.polling.poll import DueTable, poll
 from dq_assets.tables.delta.storage import Storage
 from tests.support.delta import clean_log
 from tests.support.estates import START, Estate
@@ -48,7 +49,7 @@ def test_the_rounds_keep_both_promises_unless_they_report_a_shortfall(seed):
     worst, rates = {"a": 0, "b": 0}, demand.rates(turns.REQUESTS_A_SECOND)
     allowed = int((turns.REQUESTS_A_SECOND - demand.listing_rate) * 15)
     for now in range(15, 2000, 15):
-        for name in turns.tables_in_turn(list(first), list(others), [], rates, 15)[:allowed]:
+        for name in turns.tables_in_turn(list(first), list(others), rates, 15)[:allowed]:
             asked = first if name in first else others
             worst[name[0]] = max(worst[name[0]], now - asked.pop(name))
             asked[name] = now
@@ -62,6 +63,67 @@ def test_too_many_tier_1_tables_are_reported_and_the_rate_holds(tmp_path, monkey
         estate.requests.clear()
         assert "100 tier-1 tables and 100 others are too many" in estate.tick(seconds).shortfalls["lake"]
         assert 0 < len(estate.requests) <= 15
+
+
+def test_a_small_code_location_gets_its_turns(tmp_path, monkeypatch):
+    monkeypatch.setattr(turns, "REQUESTS_A_SECOND", 0.95)
+    estate = Estate(tmp_path, 200, 15, 1)
+    small = ["small.a", "small.b", "small.z"]
+    estate.first.add("small.z")
+    estate.versions |= dict.fromkeys(small, 0)
+    estate.audit([DueTable(name, "v0") for name in small])
+    seen = {name: [0] for name in small}
+    estate.versions |= dict.fromkeys(small, 1)
+    for seconds in range(0, 450, 15):
+        for one in estate.tick(seconds, ["small"]).due:
+            seen[one.name].append(seconds)
+    assert all(len(times) > 1 for times in seen.values())
+    assert len(seen["small.z"]) >= 8 and len(estate.requests) <= 450 * 0.1
+
+
+def test_a_catalog_that_refuses_part_of_each_tick_is_still_gone_through(tmp_path, monkeypatch):
+    estate, found = Estate(tmp_path, 100, 100, 1), set()
+    asked = estate._asked
+
+    def refusing():
+        if len(estate.requests) >= 32:
+            raise SourceThrottledError("busy", "lake", timedelta())
+        asked()
+
+    monkeypatch.setattr(estate, "_asked", refusing)
+    estate.versions = dict.fromkeys(estate.versions, 1)
+    for hour in range(8):
+        estate.requests.clear()
+        tick = estate.tick(3600 * hour)
+        found |= {one.name for one in tick.due}
+        estate.audit(tick.due)
+        assert hour or tick.busy
+    assert found == set(estate.versions)
+
+
+def test_a_new_table_beside_one_of_tier_1_is_found_within_a_minute(tmp_path):
+    estate = Estate(tmp_path, 100, 1, 20)
+    for seconds in range(0, 60, 15):
+        estate.tick(seconds)
+    estate.versions["n0.new"] = 1
+    assert "n0.new" in [one.name for seconds in range(60, 120, 15) for one in estate.tick(seconds).due]
+
+
+def test_a_build_does_not_read_a_delta_table_that_was_made_again_unaudited(tmp_path, make_project):
+    lake = {"catalog": {"uri": "sqlite:///catalog.db", "warehouse": "./lake"}}
+    sources = {"lake": lake, "raw": {"type": "delta", "path": "./tables"}}
+    (tmp_path / "dq.yaml").write_text(json.dumps({"sources": sources}))
+    write_deltalake(path := tmp_path / "tables/t", ROWS)
+    project = make_project(
+        "table: raw.t\ntier: 1\nchecks:\n  - range: {column: id, min: 0}",
+        "table: shop.b\ndepends_on: [raw.t]\nquery: SELECT * FROM raw.t",
+    )
+    project.workspace.open_store(create=True)
+    project.watch()
+    shutil.rmtree(path)
+    write_deltalake(path, pa.table({"id": [-1]}))
+    with pytest.raises(dq_assets.BlockedError):
+        project.build("shop.b")
 
 
 def test_a_table_is_asked_sooner_around_its_usual_load(tmp_path):
