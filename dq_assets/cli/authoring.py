@@ -28,7 +28,7 @@ def import_(
     force: Force = False,
     format_: AsFormat = Format.TABLE,
 ) -> None:
-    """Turn Great Expectations suites, dbt tests or SodaCL checks into rules.
+    """Turn Great Expectations, dbt or Soda checks into rules.
 
     It reads suites, dbt projects and manifests, and SodaCL files. It writes rule files, and lists what it left out.
     """

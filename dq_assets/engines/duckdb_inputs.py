@@ -21,6 +21,7 @@ from dq_assets.engines.remote.mounts import Mounts, location_sql
 from dq_assets.engines.row_groups import RowGroup, copy_in_small_groups, row_groups, rows_per_batch
 from dq_assets.model.columns.types import sql_type
 from dq_assets.model.queries.relation import FILE_COLUMN, Frame, Input, ParquetFiles
+from dq_assets.model.wording import counted
 
 # A thread holds a row group's pages, its values, and what the query makes of them.
 _COPIES = 4
@@ -132,7 +133,7 @@ class Inputs:
         size, rows = max(sizes, default=(0, 0))
         if size <= max(memory // (2 * _COPIES), 2 * batch_sizes.BATCH_BYTES):
             return None
-        what = "a single row" if rows == 1 else f"a row group of {rows:,} rows"
+        what = "a single row" if rows == 1 else f"a row group of {counted(rows, 'row')}"
         return f"{what} takes {size // 10**6:,} MB, and does not fit in {memory // 10**6:,} MB of memory"
 
 

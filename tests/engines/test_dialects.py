@@ -23,6 +23,7 @@ TRANSLATE = {
 }
 # The code whose queries only the embedded DuckDB runs.
 ON_DUCKDB = ("tables/files/", "tables/duckdb_file/", "diffs/", "backfills/keyless.py", "audit/marks/")
+ON_DUCKDB += ("audit/profiling/personal.py",)
 ON_DUCKDB += tuple(f"audit/shortcuts/{name}.py" for name in ("bitmaps", "hashes", "lookups"))
 
 

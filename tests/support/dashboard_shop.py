@@ -8,7 +8,7 @@ from tests.support.frames import frame
 from tests.support.lake import create
 
 ORDERS = "shop.orders"
-HOSTILE = "<img src=x onerror=alert(1)>\"'&{{7*7}}"
+HOSTILE = "<img src=x onerror=alert(1)>\"'&{{7+7}}"
 HOSTILE_TABLE = f"evil.a{HOSTILE}?#%"
 HOSTILE_VALUE = "</pre></svg><script>alert(1)</script>"
 TODAY = datetime.now(UTC).date()

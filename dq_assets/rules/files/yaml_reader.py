@@ -26,7 +26,7 @@ _USUAL_SLIPS = (
     (rb"^ *\t", "indent with spaces, not tabs"),
     (rb"\xc2\xa0", "replace the non-breaking space with a plain one"),
     (rb"^```", "remove the ``` lines around it"),
-    (rb"""[{\[][^\n]*[^"'$]\$\{\w+\}""", 'inside {...} or [...], put a variable in quotes, like "${name}"'),
+    (rb"""^[^\n{\[]*[{\[][^\n]*[^"'$]\$\{\w+\}""", 'inside {...} or [...], put a variable in quotes, like "${name}"'),
     (rb"", "check the indentation, and quote text that holds : # or {"),
 )
 _ESCAPED_PAIR = re.compile(rb"(?i)\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})")
