@@ -94,6 +94,7 @@ def look(outputs, project, given, batch):
     incidents = call(project.incidents)
     for command in (
         *(["status"], ["batches"], ["show", batch.id], ["incidents", "--all"], ["noise"], ["coverage"], ["report"]),
+        ["rules", "crm.people"],
         *([name, incident.id] for incident in incidents[:3] for name in ("incidents", "why")),
         ["why", batch.id],
         *(["sql", "SELECT * FROM crm.keys"], ["quarantine", "show", "crm.keys"], ["explain", "--batch", batch.id]),
