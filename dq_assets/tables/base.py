@@ -122,6 +122,8 @@ class Changes:
     # How many rows `new` has, and its partitions with the oldest first, where that is known without reading it.
     count: int | None = None
     partitions: Sequence[Partition] | None = None
+    # Whether `removed` has rows of NULLs, which give only the number of the removed rows.
+    blank: bool = False
 
     @property
     def removal(self) -> Removed | None:
@@ -129,7 +131,7 @@ class Changes:
         rows = self.removed
         if self.everything:
             return None
-        return Removed() if self.shrunk else Removed(lambda: rows) if rows else None
+        return Removed() if self.shrunk or (rows and self.blank) else Removed(lambda: rows) if rows else None
 
 
 @dataclass(frozen=True)

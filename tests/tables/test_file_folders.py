@@ -376,3 +376,14 @@ def test_the_changes_between_any_two_versions_follow_a_plain_model(lake, folder)
         if lost:
             with pytest.raises(VersionGoneError):
                 source.open(T, then.version).rows()
+
+
+def test_a_deleted_file_leaves_a_gap_between_the_windows_of_other_files(start, folder):
+    files = [put(folder / f"{at}.parquet", k=[1], a=[at], b=[at + 1]) for at in range(3)]
+    options = "key: k, start: a, end: b, allow_gaps: false, allow_ended: true, id: w"
+    project = start(f"table: {T}\nchecks:\n  - validity_windows: {{{options}}}\n")
+    project.watch()
+    assert project.status(T) == "healthy"
+    files[1].unlink()
+    (report,) = project.watch()
+    assert report["w"].message.endswith(": gap (2 rows)")

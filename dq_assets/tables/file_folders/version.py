@@ -126,7 +126,8 @@ class FolderVersion(UntracedVersion):
         if then is None or shrunk is None:
             return Changes(self.rows(), everything=True, note="what changed is not known, so every row was read")
         new, removed = self.manifest.only_in(then), sum(file.rows for file in gone.values())
-        return Changes(self._read(new), self._blank(removed) if removed else None, shrunk, note=self._lacking(new))
+        lost = self._blank(removed) if removed else None
+        return Changes(self._read(new), lost, shrunk, note=self._lacking(new), blank=True)
 
     def _blank(self, count: int) -> Relation:
         """Return rows of NULLs that stand for deleted rows, of which only the number is known."""

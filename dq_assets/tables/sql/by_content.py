@@ -85,7 +85,7 @@ class ContentVersion(UntracedVersion, ABC):
             return Changes(appended)
         changed = {key for key in {*now.parts, *then.parts} if now.parts.get(key) != then.parts.get(key)}
         if table.partition_by is None and not now.total.rows:
-            return Changes(self.rows(), self._blank(then.total.rows))
+            return Changes(self.rows(), self._blank(then.total.rows), blank=True)
         if table.partition_by is None or then.layout != now.layout or WHOLE in changed:
             return Changes(self.rows(), everything=True)
         partitions = {key: Partition.from_key(key, table.zone) for key in sorted(changed)}
@@ -95,7 +95,7 @@ class ContentVersion(UntracedVersion, ABC):
         rows = self.rows(Span(table.partition_by, filled))
         known = None if table.is_pii(table.partition_by.column) else sorted(filled)
         count = sum(now.parts[key].rows for key in changed if key in now.parts)
-        return Changes(rows, self._blank(gone) if gone else None, shrunk, count=count, partitions=known)
+        return Changes(rows, self._blank(gone) if gone else None, shrunk, count=count, partitions=known, blank=True)
 
     def _blank(self, count: int) -> Relation:
         """Return rows of NULLs that stand for deleted rows, of which only the number is known."""

@@ -93,7 +93,8 @@ class WarehouseVersion(ScannedVersion):
         if now.total - digest(recent) != then.total - sum(before.parts.values(), Digest()):
             return None
         gone = self._blank(max(then.total.rows - now.total.rows, 0))
-        return Changes(recent, gone, note=f"the rows in the overlap of {column.name} changed, so they were read again")
+        note = f"the rows in the overlap of {column.name} changed, so they were read again"
+        return Changes(recent, gone, note=note, blank=True)
 
     def _coverage(self, table: TableSpec, *, everything: bool) -> str | None:
         """Return what the last scan left out, or why it could leave out nothing."""
