@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlglot import exp
 
+from dq_assets.audit.causes import with_causes
 from dq_assets.audit.faults import UnexpectedError, contained
 from dq_assets.audit.groups import monitors as grouped_monitors
 from dq_assets.audit.groups import rows as grouped_rows
@@ -149,12 +150,23 @@ def _ask(
             elif isinstance(check, TableCheck):
                 question = _Question(scope, check.measures(scope), partial(check.judge, scope=scope))
             else:
+                if scope.has_neighbours and not planner.timed_out.refusal(scope.rule.id):
+                    scope = _with_copy(scope, planner)
                 rule = row_rule(scope)
                 question = _Question(scope, rule.measures(), rule.judge, rule)
     except DataError as error:
         return _unanswerable(scope, error)
     refusal = planner.timed_out.refusal(scope.rule.id) if question.measures else None
     return _unanswerable(scope, refusal) if refusal else question
+
+
+def _with_copy(scope: Scope, planner: Planner) -> Scope:
+    """Find the scope's rows once. Finding neighbours joins the whole table, which each query would do again."""
+    try:
+        return replace(scope, copied=planner.copy_of(scope.unfiltered))
+    except TimeLimitError as error:
+        planner.timed_out.add(scope.rule.id, error)
+        raise
 
 
 def _ask_each_group(scope: Scope, missing: MissingGroups, show_values: bool) -> _Question:
@@ -188,7 +200,7 @@ def _answer(question: _Question, values: Mapping[Measure, Any], planner: Planner
         if question.row_rule and verdict.failing_rows:
             rule = grouped_rows.in_failing_groups(question.row_rule) if verdict.status.is_bad else question.row_rule
             verdict = replace(verdict, sample=python_rows(planner.value(rule.sample())))
-            verdict = rule.with_causes(verdict, planner.value)
+            verdict = with_causes(verdict, rule, planner)
             if verdict.status is Status.FAIL and question.scope.partitions:
                 verdict = replace(verdict, failing_partitions=_failing_partitions(rule, planner))
         if verdict.segment_sample:

@@ -97,6 +97,14 @@ class Planner:
             raise found
         return found
 
+    def copy_of(self, rows: Relation) -> Relation | None:
+        """Return a copy of rows that are costly to find. It is None off the local DuckDB, or if copying fails."""
+        if self._is_embedded(rows):
+            self._local.note("rows that several queries need are found once, and copied")
+            with optional():
+                return replace(self.engine.materialize(rows.name, rows.select()), schema=rows.schema)
+        return None
+
     def marked(self, count: Count | None) -> MarkedRows | None:
         """Return the marks that hold the rows of this count, or None if it was measured without them."""
         marked = self._marked.get(count.rows) if count else None

@@ -1,6 +1,6 @@
 """Judges any row rule from its one predicate: `where`, `nulls` and `mostly` are applied here, once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -16,7 +16,7 @@ from dq_assets.model.path_tests import row_test
 from dq_assets.model.queries.measure import SAMPLE_ROWS, Count, Rows
 from dq_assets.model.result import Status
 from dq_assets.model.scope import Scope
-from dq_assets.model.wording import counted, row_message
+from dq_assets.model.wording import row_message
 
 
 @dataclass(frozen=True)
@@ -87,15 +87,6 @@ class RowRule:
             failing_rows=failing,
             checked_rows=checked,
         )
-
-    def with_causes(self, verdict: Verdict, count: Callable[[Count], int]) -> Verdict:
-        """Add to a verdict with failing rows how many of them fail in each way."""
-        rows, causes = self.scope.unfiltered, self.test.causes
-        counts = {name: count(Count(rows, sql.all_of(self.failing, cause))) for name, cause in causes.items()}
-        if not (found := {name: number for name, number in counts.items() if number}):
-            return verdict
-        named = ", ".join(f"{name} ({counted(number, 'row')})" for name, number in found.items())
-        return replace(verdict, message=f"{verdict.message}: {named}", details={**verdict.details, **found})
 
     def sample(self) -> Rows:
         """Ask for some failing rows, with the rule's columns and the key and unmasked columns that identify them."""

@@ -116,6 +116,8 @@ class Scope:
     undated: bool = False
     # While a kind tests the values at the end of paths: those values, which `rows` then gives as columns.
     path_values: Mapping[str, Column] = field(default_factory=dict, compare=False)
+    # A copy of the rows in scope, or of some of them, which is read in their place.
+    copied: Relation | None = field(default=None, compare=False)
 
     @property
     def table(self) -> TableSpec:
@@ -143,9 +145,20 @@ class Scope:
         assert by is not None
         return sql.is_null(by.column_of(rows).sql) if self.undated else by.contains(rows, *self.partitions)
 
-    @cached_property
+    @property
     def unfiltered(self) -> Relation:
         """The rows in scope, before `where`."""
+        return self.copied or self._uncopied
+
+    @property
+    def has_neighbours(self) -> bool:
+        """Whether the rows in scope are the new ones and those of the keys that lost a row."""
+        subject = self.subject
+        is_asked = subject.removed and self.rule.check.sequence() and not self.rule.scope
+        return bool(is_asked) and self._uncopied not in (subject.new, subject.rows_in(None))
+
+    @cached_property
+    def _uncopied(self) -> Relation:
         if self.undated:
             everything = self.subject.rows_in(None)
             return everything.filter(self.contains(everything))
@@ -160,7 +173,7 @@ class Scope:
 
     @cached_property
     def where(self) -> exp.Expr | None:
-        return self._bind(self.rule.where, self.unfiltered) if self.rule.where else None
+        return self._bind(self.rule.where, self._uncopied) if self.rule.where else None
 
     @property
     def rows(self) -> Relation:
@@ -234,7 +247,7 @@ class Scope:
     def peers(self, key: Sequence[str], *, with_nulls: bool = False) -> Relation:
         """Return the rows among which a key must not repeat, before `where`. They include the rows in scope."""
         if self.rule.scope:
-            return self.unfiltered
+            return self._uncopied
         partition_by = self.table.partition_by
         local = partition_by is not None and partition_by.column.lower() in (name.lower() for name in key)
         if with_nulls and self.subject.has_undated:

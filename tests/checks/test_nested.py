@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import dq_assets
+from dq_assets.audit import causes
 from tests.support.lake import create
 
 WINDOWS = "validity_windows: {key: k, start: a, end: b, allow_gaps: false"
@@ -105,6 +106,7 @@ def test_a_deleted_window_is_missed_until_it_is_back(make_project, gone, cause):
         assert project.status("s.t") == "healthy"
         return
     assert report["w"].message.endswith(f": {cause}")
+    assert len(project.sql(report["w"].query)) == report["w"].failing_rows
     for added, status in [((3, 0, None), "blocked"), (gone, "healthy")]:
         table.append(windows(added))
         project.watch()
@@ -151,6 +153,21 @@ def test_a_current_flag_marks_just_the_open_windows(tmp_path):
         "missing start, or no length": 1,
         "wrong current flag": 2,
     }
+
+
+@pytest.mark.parametrize("options", ["", ", where: k % 3 > 0", ", ends: inclusive"])
+def test_causes_are_the_same_when_counted_in_a_copy_of_the_failing_rows(tmp_path, monkeypatch, options):
+    pick = random.Random(3).choice
+    rows = windows(*((pick(range(150)), pick(range(6)), pick([None, *range(7)])) for _ in range(350)))
+    rows = rows.append_column("doc", pa.array([pick(["{", '{"n": -1}', '{"n": 1}', None]) for _ in range(350)]))
+    text = f"checks:\n  - {WINDOWS}{options}}}\n  - range: {{column: doc.n, min: 0, where: k > 9}}\n"
+    plain = checked(tmp_path, text, rows)
+    monkeypatch.setattr(causes, "MIN_ROWS", 0)
+    notes = []
+    copied = dq_assets.check(tmp_path / "t.yaml", {"t": rows}, explain=notes.append)
+    assert sum("found once, and copied" in note for note in notes) == 2
+    assert all(one.details for one in plain)
+    assert [(one.message, one.details) for one in copied] == [(one.message, one.details) for one in plain]
 
 
 def test_paths_with_if_present_and_patterns(tmp_path):

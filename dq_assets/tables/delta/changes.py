@@ -83,7 +83,7 @@ def _between(
     if not now.can_read(files.removed.values()):
         return _everything(now, _VACUUMED)
     new = files.new_rows(now.read(files.fresh.values()), lambda before: now.read(before.values()))
-    return Changes(new, now.read(files.removed.values()) if files.removed else None)
+    return Changes(new, now.read(files.removed.values(), then.origin) if files.removed else None)
 
 
 def _only_in(version: DeltaSnapshot, other: DeltaSnapshot) -> list[DataFile]:
@@ -95,4 +95,4 @@ def _by_comparing_files(now: DeltaSnapshot, then: DeltaSnapshot, why: str) -> Ch
     if not now.can_read(gone):
         return _everything(now, _VACUUMED)
     note = f"{why}, so every file that differs was judged"
-    return Changes(now.read(_only_in(now, then)), now.read(gone) if gone else None, note=note)
+    return Changes(now.read(_only_in(now, then)), now.read(gone, then.origin) if gone else None, note=note)

@@ -53,9 +53,9 @@ def changes_since(now: SnapshotReader, then: SnapshotReader | None) -> Changes:
             file_diff.removed |= _gone(now, then)
         older = (task for task in now.tasks() if task.file.file_path not in file_diff.fresh)
         thinned = _thinned_since(older, then.snapshot.sequence_number or 0)
-    removed = [now.read(_as_tasks(file_diff.removed))] if file_diff.removed else []
+    removed = [now.read(_as_tasks(file_diff.removed), then.origin)] if file_diff.removed else []
     if thinned := [task for task in thinned if task.file.file_path not in file_diff.removed]:
-        removed.append(read_deleted(now.name, now.table, now.iceberg_schema, thinned, now.origin))
+        removed.append(read_deleted(now.name, now.table, now.iceberg_schema, thinned, then.origin))
     return Changes(new, reduce(Relation.union, removed) if removed else None)
 
 
@@ -88,6 +88,5 @@ def _gone(now: SnapshotReader, then: SnapshotReader) -> Files:
 def _by_comparing_files(now: SnapshotReader, then: SnapshotReader) -> Changes:
     gone = _gone(now, then)
     note = "the table was rolled back or lost part of its history, so every file that differs was judged"
-    return Changes(
-        now.read(_differing(now.tasks(), then.tasks())), now.read(_as_tasks(gone)) if gone else None, note=note
-    )
+    removed = now.read(_as_tasks(gone), then.origin) if gone else None
+    return Changes(now.read(_differing(now.tasks(), then.tasks())), removed, note=note)
