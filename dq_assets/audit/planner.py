@@ -121,10 +121,11 @@ class Planner:
         return marked.numbered if marked else None
 
     def _keep_marks(self, count: Count, scanned: Count, rows: int | DataError) -> None:
-        if rows and not isinstance(rows, DataError):
+        if not rows or isinstance(rows, DataError) or not self._is_embedded(count.rows):
+            return
+        if marked := self._marks_on(count.rows):
             bitmap = self._shortcuts[count].bitmap if count in self._shortcuts else None
-            if marked := self._marks_on(count.rows) if bitmap else self._marked.get(count.rows):
-                marked.keep(count, rows, scanned.predicate, bitmap)
+            marked.keep(count, rows, scanned.predicate, bitmap)
 
     def _rows(self, measure: Rows) -> pa.Table:
         if marked := self.marked(measure.of):

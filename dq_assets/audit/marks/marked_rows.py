@@ -8,8 +8,10 @@ import pyarrow as pa
 from sqlglot import exp
 
 from dq_assets.audit.explaining import Explained
+from dq_assets.audit.faults import optional
 from dq_assets.audit.marks.numbering import POSITION, Numbered, reads_whole_row
 from dq_assets.audit.marks.positions import Marks
+from dq_assets.audit.shortcuts.text_scans import bytes_first
 from dq_assets.engines.base import Runner
 from dq_assets.model import sql
 from dq_assets.model.queries.measure import SAMPLE_ROWS, Count, Measure, Rows
@@ -19,6 +21,8 @@ from dq_assets.model.queries.relation import Relation
 MAX_BITS = 2**30
 # With fewer rows for each measure, building the larger query costs more than marks can save.
 MIN_ROWS_PER_MEASURE = 5_000
+# So few failing rows get a scan of their own if they were counted without marks: their segments would need one anyway.
+MAX_ROWS_MARKED_LATER = 400
 Scan = Callable[[Relation, dict[Any, exp.Expr]], dict[Any, Any]]
 
 
@@ -57,10 +61,18 @@ class MarkedRows:
 
     def keep(self, count: Count, rows: int, scanned: exp.Expr, more: bytes | None) -> None:
         """Remember a count's failing rows: those that the scanned predicate marked, and those in one more bitmap."""
+        if scanned not in self._bitmaps and more is None and rows <= MAX_ROWS_MARKED_LATER:
+            self._mark(scanned)
         marks = self._marks(self._bitmaps.get(scanned)) | self._marks(more)
         if marks.count == rows and count not in self.failing:
             self.failing[count] = marks
             self._unsampled.append(count)
+
+    def _mark(self, predicate: exp.Expr) -> None:
+        if not reads_whole_row(predicate, self._rows.aliased().alias):
+            query = self.numbered.rows.select(self.numbered.bitmap(), where=bytes_first(predicate))
+            with optional():
+                self._bitmaps[predicate] = self.engine.run(query)[0][0].as_py()
 
     @cached_property
     def present(self) -> Marks:

@@ -1,6 +1,6 @@
 """Finds the segments in which the rows that match a predicate lie. Several predicates share one grouped scan."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -148,18 +148,32 @@ def _counts(
     return query.order_by(*map(_ascending, keys), copy=False)
 
 
-def _finest(rows: Relation, searches: Sequence[Search], keys: Sequence[exp.Expr], planner: Planner) -> exp.Select:
-    """Return a query for groups of rows with equal keys, with the number of all, of matching and of judged rows."""
-    if marks := marked.shared_by(searches, planner):
-        by_name = {f"_dq_m{at}": marked.matching(marks, one) for at, one in enumerate(searches)}
-        by_name |= {f"_dq_j{at}": one for at, one in enumerate(marked.judged(marks, searches))}
-        return marked.grouped(marks, by_name, keys)
-    flags = {f"_dq_m{at}": one.predicate for at, one in enumerate(searches)}
-    flags |= {f"_dq_j{at}": one.among for at, one in enumerate(searches)}
+def _finest(rows: Relation, searches: Sequence[Search], keys: Sequence[exp.Expr], planner: Planner) -> exp.Query:
+    """Return a query for groups of rows with equal keys, with the number of all, of judged and of matching rows.
+
+    A group may come in several parts.
+    """
+    marks = marked.shared_by(searches, planner)
+    size = marks.present.count if marks else None
+    flags = {f"_dq_j{at}": exp.true() if one.judged == size else one.among for at, one in enumerate(searches)}
+    if marks is None:
+        return _counted(rows, keys, flags | {f"_dq_m{at}": one.predicate for at, one in enumerate(searches)})
+    matching = {f"_dq_m{at}": marked.matching(marks, one) for at, one in enumerate(searches)}
+    in_all = _counted(rows, keys, flags).select(*map(_zero, matching), copy=False)
+    names, zeros = (sql.column(key.alias) for key in keys), map(_zero, ["_dq_rows", *flags])
+    in_marked = marked.grouped(marks, matching, keys).select(*names, *zeros, *map(sql.column, matching))
+    return exp.Union(this=in_all, expression=in_marked, distinct=False)
+
+
+def _counted(rows: Relation, keys: Sequence[exp.Expr], flags: Mapping[str, exp.Expr]) -> exp.Select:
     flagged = rows.select(*keys, *(sql.named(predicate, name) for name, predicate in flags.items()))
     names = [sql.column(key.alias) for key in keys]
     counts = [sql.named(sql.count(), "_dq_rows"), *(sql.named(sql.count(sql.column(name)), name) for name in flags)]
     return sql.select_from(sql.subquery(flagged, "flagged"), [*names, *counts], None).group_by(*names)
+
+
+def _zero(name: str) -> exp.Expr:
+    return sql.named(sql.literal(0), name)
 
 
 def _ascending(value: exp.Expr) -> exp.Ordered:

@@ -1,6 +1,8 @@
 """Draws and counts rows for the search from their marks, so that only the segment columns are read."""
 
 from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +19,8 @@ from dq_assets.model.queries.relation import Frame, Relation, leaf
 # If a rule judges this share of the rows, a sample of all rows stands for those.
 NEARLY_ALL = 0.85
 _FLAGS_PER_WORD = 16
+# Up to this many rows are fetched by their positions.
+_FEW_ROWS = 10_000
 
 
 def shared_by(searches: Iterable[Search], planner: Planner) -> MarkedRows | None:
@@ -30,9 +34,9 @@ def matching(rows: MarkedRows, search: Search) -> Marks:
     return rows.failing[search.count]
 
 
-def judged(rows: MarkedRows, searches: Collection[Search], enough: float = 1) -> list[Marks]:
-    """Return the rows that each search judges, or all rows if it judges at least this share of them."""
-    partial = list({one.among for one in searches if one.judged < enough * rows.present.count})
+def judged(rows: MarkedRows, searches: Collection[Search]) -> list[Marks]:
+    """Return the rows that each search judges, or all rows if it judges nearly all of them."""
+    partial = list({one.among for one in searches if one.judged < NEARLY_ALL * rows.present.count})
     found = dict(zip(partial, rows.where(partial), strict=True))
     return [found.get(one.among, rows.present) for one in searches]
 
@@ -51,12 +55,15 @@ def draw(rows: MarkedRows, flags: dict[str, tuple[Marks, float]], values: Sequen
     return found
 
 
-def grouped(rows: MarkedRows, flags: dict[str, Marks], keys: Sequence[exp.Expr]) -> exp.Select:
-    """Return a query for groups of rows: their named keys, `_dq_rows`, and under each flag's name its marked rows."""
+def grouped(rows: MarkedRows, flags: dict[str, Marks], keys: Sequence[exp.Expr]) -> Relation:
+    """Return groups of rows: their named keys, and under each flag's name the number of its marked rows."""
     names, marks = [key.alias for key in keys], list(flags.values())
     words = {f"_dq_w{at}": marks[at : at + _FLAGS_PER_WORD] for at in range(0, len(marks), _FLAGS_PER_WORD)}
-    parts = []
-    for batch in rows.engine.stream(rows.numbered.rows.select(POSITION, *keys)):
+    any_flag, parts = reduce(or_, marks), []
+    few = any_flag.first(any_flag.count) if any_flag.count <= _FEW_ROWS else None
+    for batch in rows.engine.stream(
+        rows.numbered.at(few, *keys) if few else rows.numbered.rows.select(POSITION, *keys)
+    ):
         if not len(batch):
             continue
         positions = batch.column(0).to_numpy()
@@ -74,5 +81,5 @@ def grouped(rows: MarkedRows, flags: dict[str, Marks], keys: Sequence[exp.Expr])
         name: sizes * (groups[f"_dq_w{at - at % _FLAGS_PER_WORD}"].to_numpy() >> at % _FLAGS_PER_WORD & 1)
         for at, name in enumerate(flags)
     }
-    table = pa.table({**{name: groups[name] for name in names}, "_dq_rows": sizes, **counts})
-    return Relation("groups", leaf(Frame(sql.table("marked_groups"), table)), table.schema).select()
+    table = pa.table({**{name: groups[name] for name in names}, **counts})
+    return Relation("groups", leaf(Frame(sql.table("marked_groups"), table)), table.schema)

@@ -88,7 +88,7 @@ def _draw(
     names = [f"_dq_c{at}" for at in range(len(columns))]
     if marks := marked.shared_by(searches.values(), planner):
         flags = {}
-        each_judged = marked.judged(marks, searches.values(), marked.NEARLY_ALL)
+        each_judged = marked.judged(marks, searches.values())
         for (at, search), judged in zip(searches.items(), each_judged, strict=True):
             of_matching, of_judged = _chances(search, share)
             flags[f"_dq_m{at}_drawn"] = marked.matching(marks, search), of_matching
@@ -131,4 +131,6 @@ def _drawn_by_query(
     )
     counts = [search.count for search in searches.values()]
     most = 10 * len(searches) * (SAMPLED_MATCHING + SAMPLED_JUDGED)
+    # With so large a limit and no order, DuckDB would scan on one thread.
+    query = query.order_by(sql.column("_dq_luck"), copy=False).limit(most, copy=False)
     return planner.value(Rows(query, most, counts[0] if len(counts) == 1 else None))
