@@ -2,6 +2,7 @@
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -89,6 +90,21 @@ def test_marks_change_no_finding(tmp_path, with_marks, layout, is_marked):
     assert any("marked_groups" in query for query in told) == is_marked
     # Only the scan that counts judges the rows: no sample and no search does so again.
     assert (sum("997" in query for query in told) == 1) == is_marked
+
+
+@pytest.mark.parametrize("name", ["_dq_p0", "_DQ_P1"])
+def test_a_column_named_like_a_mark_is_not_counted_in_its_place(tmp_path, with_marks, name):
+    (tmp_path / "t.yaml").write_text("table: x.t\nchecks:\n  - expression: n % 2 = 0\n  - expression: n % 3 > 0\n")
+    with_marks()
+    report = dq_assets.check(tmp_path / "t.yaml", {"x.t": ROWS.append_column(name, pa.nulls(len(ROWS), pa.int64()))})
+    assert [one.failing_rows for one in report] == [6000, 4001]
+
+
+def test_a_rule_cannot_read_the_position_as_a_column(tmp_path, with_marks):
+    (tmp_path / "t.yaml").write_text("table: x.t\nchecks:\n  - expression: _dq_position >= 0\n")
+    with_marks()
+    [result] = dq_assets.check(tmp_path / "t.yaml", {"x.t": ROWS})
+    assert result.status == "error"
 
 
 def test_marks_on_a_lake_table(tmp_path, with_marks):

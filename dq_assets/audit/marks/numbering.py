@@ -60,6 +60,8 @@ def numbered(rows: Relation) -> Numbered | None:
     """Return the rows with their positions, or None if they have none or are too few to gain from them."""
     if not MIN_ROWS <= rows.size <= MAX_ROWS:
         return None
+    if any(map(_is_reserved, rows.schema.names)):  # such a column would be counted in place of the scan's own
+        return None
     numberer = _Numberer({})
     try:
         tree = numberer.numbered(rows.tree)
@@ -69,13 +71,18 @@ def numbered(rows: Relation) -> Numbered | None:
 
 
 def reads_whole_row(value: exp.Expr, alias: str) -> bool:
-    """Return whether an expression could read all columns at once, and so would change with one more."""
+    """Return whether an expression could read all columns at once, or the added ones, and so would change."""
     return any(
         isinstance(node, exp.Columns | exp.PositionalColumn)
         or (isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count | exp.Select))
-        or (isinstance(node, exp.Column) and node.name.lower() == alias.lower())
+        or (isinstance(node, exp.Column) and (node.name.lower() == alias.lower() or _is_reserved(node.name)))
         for node in value.walk()
     )
+
+
+def _is_reserved(name: str) -> bool:
+    """Return whether the name could be that of POSITION, or of a predicate's marks in the scan."""
+    return name.lower().startswith("_dq_p")
 
 
 @dataclass
