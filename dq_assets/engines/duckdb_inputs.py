@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import IO
 
 import duckdb
@@ -78,6 +79,8 @@ class Inputs:
 
     def _read(self, files: ParquetFiles, copies: Mapping[str, str]) -> str:
         """Return the SQL for the files' rows, of which some are read from copies."""
+        if not isinstance(files, RemoteParquet):
+            copies = {**_respelled(files.paths), **copies}
         reached = self._mounts.add(self._connection, files.files) if isinstance(files, RemoteParquet) else files.paths
         paths = [copies.get(path, own) for path, own in zip(files.paths, reached, strict=True)]
         rows = _read_parquet(replace(files, paths=paths))
@@ -135,6 +138,16 @@ class Inputs:
             return None
         what = "a single row" if rows == 1 else f"a row group of {counted(rows, 'row')}"
         return f"{what} takes {size // 10**6:,} MB, and does not fit in {memory // 10**6:,} MB of memory"
+
+
+def _respelled(paths: Iterable[str]) -> dict[str, str]:
+    """Return a plain path for each that DuckDB would report under another name, as it tidies those that it globs."""
+    globbed = {path: Path(path) for path in paths if glob.has_magic(path)}
+    return {
+        path: str(own.parent.resolve() / own.name)
+        for path, own in globbed.items()
+        if ".." in own.parts or own.root == "//" or str(own) != path
+    }
 
 
 def _readable(files: ParquetFiles, path: str) -> str | IO[bytes]:

@@ -11,6 +11,8 @@ def with_positions(files: ParquetFiles, paths: Sequence[str], source: str) -> st
     assert files.numbering
     starts, only = files.numbering.starts, files.numbering.only
     start = f"[{_listed(starts)}][list_position([{_listed(paths)}], {FILE_COLUMN})]" if paths[1:] else starts[0]
+    if paths[1:] and only is None:  # a row without a position would not be counted as failing
+        start = f"coalesce({start}, error('a file was read under another name'))"
     own = "*" if files.with_file_column else f"* EXCLUDE ({FILE_COLUMN})"
     query = f"SELECT {own}, file_row_number + {start} AS {POSITION_COLUMN} FROM {source}"
     if not only:

@@ -10,6 +10,7 @@ import dq_assets
 from dq_assets.audit.marks import marked_rows, numbering
 from dq_assets.audit.marks.positions import Marks
 from dq_assets.audit.shortcuts import hashes, text_scans
+from dq_assets.engines import duckdb_inputs
 from dq_assets.engines.duckdb import DuckDBEngine
 from tests.support import lake
 
@@ -105,6 +106,31 @@ def test_a_rule_cannot_read_the_position_as_a_column(tmp_path, with_marks):
     with_marks()
     [result] = dq_assets.check(tmp_path / "t.yaml", {"x.t": ROWS})
     assert result.status == "error"
+
+
+@pytest.mark.parametrize("given", ["../t[1]", "../here/../t[1]", "/{top}/t[1]", "link/../t[1]"])
+@pytest.mark.parametrize("is_marked", [False, True])
+def test_rows_keep_their_file_under_a_path_that_duckdb_would_respell(
+    tmp_path, with_marks, monkeypatch, given, is_marked
+):
+    (tmp_path / "t.yaml").write_text("table: x.t\nchecks:\n  - expression: n % 2 = 0\n  - expression: part > 1\n")
+    in_files(tmp_path / "t[1]", ["part=1/a.parquet", "part=2/a.parquet"])
+    (tmp_path / "here").mkdir()
+    (tmp_path / "here" / "link").symlink_to(tmp_path / "t[1]")
+    monkeypatch.chdir(tmp_path / "here")
+    if is_marked:
+        with_marks()
+    report = dq_assets.check(tmp_path / "t.yaml", {"x.t": given.format(top=tmp_path)})
+    assert [one.failing_rows for one in report] == [6000, 6001]
+
+
+def test_rows_of_a_file_that_is_not_recognised_are_still_counted(tmp_path, with_marks, monkeypatch):
+    (tmp_path / "t.yaml").write_text("table: x.t\nchecks:\n  - expression: n % 2 = 0\n")
+    in_files(tmp_path / "t[1]", ["a.parquet", "b.parquet"])
+    monkeypatch.setattr(duckdb_inputs, "_respelled", lambda paths: {})
+    with_marks()
+    [result] = dq_assets.check(tmp_path / "t.yaml", {"x.t": f"{tmp_path}/t[1]/../t[1]"})
+    assert (result.failing_rows, len(result.sample)) == (6000, 5)
 
 
 def test_marks_on_a_lake_table(tmp_path, with_marks):
