@@ -9,6 +9,7 @@ import pytest
 import dq_assets
 from dq_assets.audit.marks import marked_rows, numbering
 from dq_assets.audit.marks.positions import Marks
+from dq_assets.audit.segments import marked
 from dq_assets.audit.shortcuts import hashes, text_scans
 from dq_assets.engines import duckdb_inputs
 from dq_assets.engines.duckdb import DuckDBEngine
@@ -39,7 +40,9 @@ PARENTS = duckdb.sql("SELECT 'p' || i AS customer FROM range(7) AS numbers(i)").
 
 @pytest.fixture
 def with_marks(monkeypatch):
-    def switch_on():
+    def switch_on(in_every_scan=True):
+        if in_every_scan:
+            monkeypatch.setattr(marked_rows, "is_costly", lambda predicate: True)
         for module in (numbering, hashes, text_scans):
             monkeypatch.setattr(module, "MIN_ROWS", 1)
         monkeypatch.setattr(numbering, "MIN_ROWS_PER_FILE", 0)
@@ -91,6 +94,17 @@ def test_marks_change_no_finding(tmp_path, with_marks, layout, is_marked):
     assert any("marked_groups" in query for query in told) == is_marked
     # Only the scan that counts judges the rows: no sample and no search does so again.
     assert (sum("997" in query for query in told) == 1) == is_marked
+
+
+@pytest.mark.parametrize("fetched", [0, 10_000])
+def test_rare_failures_of_cheap_rules_are_marked_afterwards(tmp_path, with_marks, monkeypatch, fetched):
+    (tmp_path / "t.yaml").write_text(RULES)
+    data, told = {"x.t": in_files(tmp_path / "t", ["a.parquet", "b.parquet"]), "x.p": PARENTS}, []
+    expected = dq_assets.check(tmp_path / "t.yaml", data)
+    with_marks(in_every_scan=False)
+    monkeypatch.setattr(marked, "FEW_ROWS", fetched)
+    assert findings(dq_assets.check(tmp_path / "t.yaml", data, explain=told.append)) == findings(expected)
+    assert ["BITSTRING_AGG" in query for query in told if "997" in query] == [False, True]
 
 
 @pytest.mark.parametrize("name", ["_dq_p0", "_DQ_P1"])

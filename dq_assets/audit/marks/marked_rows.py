@@ -1,4 +1,4 @@
-"""Marks the failing rows in the scan that counts them, and fetches all rules' samples by their positions."""
+"""Marks the failing rows, often in the scan that counts them, and fetches all rules' samples by their positions."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -23,11 +23,12 @@ MAX_BITS = 2**30
 MIN_ROWS_PER_MEASURE = 5_000
 # So few failing rows get a scan of their own if they were counted without marks: their segments would need one anyway.
 MAX_ROWS_MARKED_LATER = 400
+_CHEAP_FUNCTIONS = (exp.Connector, exp.Case, exp.If, exp.Cast, exp.Coalesce, exp.IsNan, exp.Length)
 Scan = Callable[[Relation, dict[Any, exp.Expr]], dict[Any, Any]]
 
 
 class MarkedRows:
-    """The marks on one relation. No count rests on them, and those that disagree with a count are not used."""
+    """The marks on one relation. Those that disagree with their count are not used."""
 
     def __init__(self, rows: Relation, numbered: Numbered, engine: Explained) -> None:
         self.numbered, self.engine = numbered, engine
@@ -43,7 +44,11 @@ class MarkedRows:
         # Each predicate to mark, with the form in which it is run.
         marked = {one.predicate: sql.counted(wanted[one]) or one.predicate for one in counts}  # type: ignore[arg-type]
         size, alias = self.numbered.size, self._rows.aliased().alias
-        if not counts or len(marked) * size > MAX_BITS or size < MIN_ROWS_PER_MEASURE * len(wanted):
+        if (
+            not any(map(is_costly, marked))
+            or len(marked) * size > MAX_BITS
+            or size < MIN_ROWS_PER_MEASURE * len(wanted)
+        ):
             return None
         if any(reads_whole_row(value, alias) for value in wanted.values()):
             return None
@@ -120,6 +125,11 @@ class MarkedRows:
 
     def _marks(self, bitmap: bytes | None) -> Marks:
         return Marks.of(bitmap, self.numbered.size)
+
+
+def is_costly(predicate: exp.Expr) -> bool:
+    """Return whether judging the rows again would cost much more than marking them, as with a pattern or a lookup."""
+    return any(not isinstance(node, _CHEAP_FUNCTIONS) for node in predicate.find_all(exp.Func, exp.Select, exp.Like))
 
 
 def _position_if(predicate: exp.Expr) -> exp.Expr:

@@ -20,7 +20,7 @@ from dq_assets.model.queries.relation import Frame, Relation, leaf
 NEARLY_ALL = 0.85
 _FLAGS_PER_WORD = 16
 # Up to this many rows are fetched by their positions.
-_FEW_ROWS = 10_000
+FEW_ROWS = 10_000
 
 
 def shared_by(searches: Iterable[Search], planner: Planner) -> MarkedRows | None:
@@ -60,7 +60,7 @@ def grouped(rows: MarkedRows, flags: dict[str, Marks], keys: Sequence[exp.Expr])
     names, marks = [key.alias for key in keys], list(flags.values())
     words = {f"_dq_w{at}": marks[at : at + _FLAGS_PER_WORD] for at in range(0, len(marks), _FLAGS_PER_WORD)}
     any_flag, parts = reduce(or_, marks), []
-    few = any_flag.first(any_flag.count) if any_flag.count <= _FEW_ROWS else None
+    few = any_flag.first(any_flag.count) if any_flag.count <= FEW_ROWS else None
     for batch in rows.engine.stream(
         rows.numbered.at(few, *keys) if few else rows.numbered.rows.select(POSITION, *keys)
     ):
