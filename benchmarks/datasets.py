@@ -30,6 +30,7 @@ def tpch(folder: Path, scale: float) -> None:
 
 def _write(folder: Path, checks: list[dict[str, Any]], **queries: str) -> None:
     with duckdb.connect() as connection:
+        # Draws from one number with different salts depend on each other. Hashing it first makes them independent.
         connection.execute("CREATE MACRO draw(i, salt, n) AS CAST(hash(i, salt) % n AS BIGINT)")
         connection.execute("CREATE MACRO gappy(i, salt, value) AS CASE WHEN draw(i, salt, 10) > 0 THEN value END")
         connection.execute("CREATE MACRO rare(i, salt) AS CAST(draw(i, salt, 100000) = 0 AS BIGINT)")
@@ -154,6 +155,60 @@ def _readings(folder: Path) -> None:
     _write(folder, checks, readings=f"SELECT {', '.join(columns)} FROM range(1500000) AS numbers(i)")
 
 
+def _visits(folder: Path) -> None:
+    """Page views with a hexadecimal key and long addresses, in 8 files. Three rules have a few faults each."""
+    visits = """
+        SELECT md5(CAST(i - rare(hash(i, 1), 0) AS TEXT))[:20] AS visit,
+            'site-' || (draw(hash(i, 2), 0, 2000) + 2000 * rare(hash(i, 3), 0)) AS site,
+            if(rare(hash(i, 4), 0) = 1, 'file:/', 'https://') || site || '.example/' || md5(visit) AS address,
+            gappy(hash(i, 5), 0, ['phone', 'tablet', 'desktop'][draw(hash(i, 6), 0, 3) + 1]) AS device,
+            CAST([200, 200, 200, 301, 404, 500][draw(hash(i, 7), 0, 6) + 1] AS INTEGER) AS status,
+            CAST(draw(hash(i, 8), 0, 30000) AS INTEGER) AS milliseconds,
+            TIMESTAMP '2026-06-01' + to_milliseconds(i * 25) AS seen_at
+        FROM range(3000000) AS numbers(i)
+    """
+    checks = [
+        *({"not_null": name} for name in ("visit", "site", "address", "status", "seen_at")),
+        {"unique": "visit"},
+        {"references": {"column": "site", "table": "sites", "to": "id"}},
+        {"matches": {"column": "address", "regex": "https://.+"}},
+        {"length": {"column": "address", "max": 200}},
+        {"accepted_values": {"column": "device", "values": ["phone", "tablet", "desktop"]}},
+        {"range": {"column": "status", "min": 100, "max": 599}},
+        {"range": {"column": "milliseconds", "min": 0, "max": 60000}},
+        {"row_count": {"min": 1}},
+    ]
+    _write(folder, checks, visits=visits, sites="SELECT 'site-' || i AS id FROM range(2000) AS numbers(i)")
+    _split(folder / "visits.parquet", 8)
+
+
+def _ledger(folder: Path) -> None:
+    """Postings with a growing key that has gaps, decimals and codes. One load has the wrong sign."""
+    postings = """
+        SELECT 3 * i + draw(hash(i, 1), 0, 3) AS posting, draw(hash(i, 2), 0, 600000) AS account,
+            ['EUR', 'USD', 'GBP', 'JPY', 'CHF'][draw(hash(i, 3), 0, 5) + 1] AS currency,
+            'CC' || lpad(CAST(draw(hash(i, 4), 0, 400) AS TEXT), 4, '0') AS cost_centre,
+            CAST(draw(hash(i, 5), 0, 9000000) / if(i // 5000 = 1234, -100, 100) AS DECIMAL(14, 2)) AS gross,
+            CAST(abs(gross) * 0.81 AS DECIMAL(14, 2)) AS net,
+            DATE '2025-01-01' + CAST(i // 15000 AS INTEGER) AS booked_on,
+            booked_on + CAST(draw(hash(i, 6), 0, 4) AS INTEGER) AS settled_on
+        FROM range(10000000) AS numbers(i)
+    """
+    checks = [
+        *({"not_null": name} for name in ("posting", "account", "currency", "gross", "net", "booked_on")),
+        {"unique": "posting"},
+        {"references": {"column": "account", "table": "accounts", "to": "id"}},
+        {"accepted_values": {"column": "currency", "values": ["EUR", "USD", "GBP", "JPY", "CHF"]}},
+        {"matches": {"column": "cost_centre", "regex": "CC[0-9]{4}"}},
+        {"range": {"column": "gross", "min": 0, "max": 100000}},
+        {"range": {"column": "net", "min": 0, "max": 100000}},
+        {"expression": "booked_on <= settled_on"},
+        {"aggregate": {"metric": "SUM(gross)", "min": 0}},
+        {"row_count": {"min": 1}},
+    ]
+    _write(folder, checks, postings=postings, accounts="SELECT i AS id FROM range(600000) AS numbers(i)")
+
+
 MAKERS: dict[str, Callable[[Path], None]] = {
     "lineitem": partial(tpch, scale=1),
     "lineitem-small": partial(tpch, scale=0.002),
@@ -166,6 +221,8 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "5000-files": _small_files,
     "orders": _orders,
     "readings": _readings,
+    "visits": _visits,
+    "ledger": _ledger,
 }
 
 
