@@ -58,6 +58,7 @@ class Workspace:
             message = "this is not a project: it has no rules/ folder; go to one, or create one with dq init"
             raise RuleError([Problem(Place(str(self.root)), message)])
         self._declared: Sequence[TableDraft] = ()
+        self._excerpt: Excerpt | None = None
         self._loading = threading.RLock()  # sensors may share a workspace between threads
         self._use(load_settings(self.root, self.environment))
         if excerpt and domains is not None:
@@ -72,7 +73,7 @@ class Workspace:
         # The first is dq.yaml alone. Each load gives the second the aliases that the rule files imply.
         self._written_settings = self._settings = settings
         self._loader = RulebookLoader(self.rule_roots, self.root, settings, self._domains)
-        self._excerpt: Excerpt | None = None
+        self._excerpt = None
         self._owes_full_load = False
         self._store: Store | None = None
         self._sources: dict[str, Source] = {}

@@ -9,6 +9,7 @@ import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import IO, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -81,7 +82,7 @@ def read_parquet(table: str, file: InputFile) -> Relation:
 
     def batches() -> Iterator[pa.RecordBatch]:
         with file.open() as stream:
-            yield from (batch.cast(schema) for batch in read_batches(stream))
+            yield from (batch.cast(schema) for batch in read_batches(cast("IO[bytes]", stream)))
 
     origin, path = sql.table(table), local_path(file.location)
     return Relation(table, leaf(ParquetFiles(origin, [path]) if path else Stream(origin, schema, batches)), schema)
