@@ -9,7 +9,7 @@ from dq_assets.model.names import TableName
 from dq_assets.model.records.batch import Batch
 from dq_assets.model.result import Status
 from dq_assets.model.table import Rule, TableSpec
-from dq_assets.reports.scorecards import freshness_days
+from dq_assets.reports.scorecards import freshness_counts
 from dq_assets.reports.service_levels import Window, timelines
 from dq_assets.rules.rulebook import Rulebook
 from dq_assets.store.batches import ResultCount
@@ -81,9 +81,8 @@ def score_details(
         for (key, rule_id), counts in found.items()
     ]
     for spec, rule, stretches in timelines(rulebook, records, window, table):
-        days = [counts for on, counts in freshness_days(stretches, window).items() if first <= on <= last]
-        if days and is_wanted(spec, rule):
-            scored.append((spec, rule.id, rule.dimension, sum(days, Counts()), 0))
+        if is_wanted(spec, rule) and (days := freshness_counts(stretches, window, first, last)) != Counts():
+            scored.append((spec, rule.id, rule.dimension, days, 0))
 
     by_table: dict[str, Counts] = defaultdict(Counts)
     for spec, _, _, counts, _ in scored:

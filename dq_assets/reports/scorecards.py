@@ -62,9 +62,11 @@ def scorecards(rulebook: Rulebook, records: Records, window: Window) -> Scorecar
     return Scorecards(window, _card("all", ((day, counts) for day, _, counts in rows), window), *cards)
 
 
-def freshness_days(stretches: Sequence[Stretch], window: Window) -> dict[date, Counts]:
-    """Count a freshness rule as one check a day, with that day's worst state."""
-    return _daily(Counter(_worst(stretches, window).items()), window)
+def freshness_counts(stretches: Sequence[Stretch], window: Window, first: date, last: date) -> Counts:
+    """Count a freshness rule as one check for each day from `first` to `last`, with that day's worst state."""
+    days = range((first - window.first).days, (last - window.first).days + 1)
+    ranks = Counter(rank for day, rank in _worst(stretches, window).items() if day in days)
+    return sum((Counts(**{_COUNTED_AS[rank]: count}) for rank, count in ranks.items()), Counts())
 
 
 def _two_weeks_or_more(window: Window) -> Window:
