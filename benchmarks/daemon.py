@@ -190,7 +190,8 @@ class Estate:
                 report = records.batches.report(batch.id if batch else "")
             table = self.workspace.rulebook.known(name)
             (in_range,) = (result for result in report if result.kind == "range")
-            key = dg.AssetCheckKey(names.asset_key(name), names.check_names(table)[in_range.id])
+            check_names = names.check_names(name, [rule.id for rule in table.rules])
+            key = dg.AssetCheckKey(names.asset_key(name), check_names[in_range.id])
             record = self.instance.get_latest_asset_check_evaluation_record(key)
             shown = record and record.evaluation
             found = (in_range.checked_rows, in_range.bad, isinstance(shown, dg.AssetCheckEvaluation) and shown.passed)
