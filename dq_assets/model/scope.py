@@ -153,20 +153,23 @@ class Scope:
     @property
     def has_neighbours(self) -> bool:
         """Whether the rows in scope are the new ones and those of the keys that lost a row."""
-        subject = self.subject
-        is_asked = subject.removed and self.rule.check.sequence() and not self.rule.scope
-        return bool(is_asked) and self._uncopied not in (subject.new, subject.rows_in(None))
+        return bool(self._removal) and self._uncopied not in (self.subject.new, self.subject.rows_in(None))
+
+    @property
+    def _removal(self) -> Removed | None:
+        """The rows that the write removed, if the rule must judge their neighbours again."""
+        return self.subject.removed if self.rule.check.sequence() and not self.rule.scope else None
 
     @cached_property
     def _uncopied(self) -> Relation:
         if self.undated:
             everything = self.subject.rows_in(None)
             return everything.filter(self.contains(everything))
-        extent, removed, sequence = self.subject.extent(self.rule), self.subject.removed, self.rule.check.sequence()
-        if removed and sequence and not self.rule.scope:
+        if removed := self._removal:
             after = self.subject.rows_in(None)
             where = self._bind(self.rule.where, self.subject.new) if self.rule.where else None
-            return with_neighbours(self.subject.new, after, removed, sequence, where)
+            return with_neighbours(self.subject.new, after, removed, self.rule.check.sequence(), where)
+        extent = self.subject.extent(self.rule)
         if extent == "batch" or (extent == "partition" and self.table.partition_by and not self.partitions):
             return self.subject.new
         return self.subject.rows_in(self.partitions or None if extent == "partition" else None)

@@ -131,7 +131,9 @@ class Changes:
         rows = self.removed
         if self.everything:
             return None
-        return Removed() if self.shrunk or (rows and self.blank) else Removed(lambda: rows) if rows else None
+        if self.shrunk or (rows and self.blank):
+            return Removed()
+        return Removed(lambda: rows) if rows else None
 
 
 @dataclass(frozen=True)

@@ -59,11 +59,11 @@ def grouped(rows: MarkedRows, flags: dict[str, Marks], keys: Sequence[exp.Expr])
     """Return groups of rows: their named keys, and under each flag's name the number of its marked rows."""
     names, marks = [key.alias for key in keys], list(flags.values())
     words = {f"_dq_w{at}": marks[at : at + _FLAGS_PER_WORD] for at in range(0, len(marks), _FLAGS_PER_WORD)}
-    any_flag, parts = reduce(or_, marks), []
+    any_flag = reduce(or_, marks)
     few = any_flag.first(any_flag.count) if any_flag.count <= FEW_ROWS else None
-    for batch in rows.engine.stream(
-        rows.numbered.at(few, *keys) if few else rows.numbered.rows.select(POSITION, *keys)
-    ):
+    query = rows.numbered.at(few, *keys) if few else rows.numbered.rows.select(POSITION, *keys)
+    parts = []
+    for batch in rows.engine.stream(query):
         if not len(batch):
             continue
         positions = batch.column(0).to_numpy()
